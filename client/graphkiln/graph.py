@@ -1,0 +1,237 @@
+"""Graphs, as in oneDNN's Graph API. They are plain data: the server applies every rule."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import InvalidArguments, InvalidGraph
+from .types import MAX_RANK, DataType, Engine, FpmathMode, LayoutType, OpKind, PropertyType
+
+Dim: TypeAlias = int | str | None
+PortKey: TypeAlias = int | str
+
+# Longer names are cut short in messages.
+_LONGEST_NAME = 120
+
+
+def _checked_id(value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or not 0 <= int(value) < 1 << 64:
+        raise InvalidArguments(f"an id must be an unsigned 64-bit integer, not {value!r}")
+    return int(value)
+
+
+def _dim(value: Any) -> Dim:
+    if value is None or isinstance(value, str):
+        return value or None
+    if not isinstance(value, numbers.Integral) or int(value) >= 1 << 63:
+        raise InvalidArguments(f"a dimension must be a 64-bit integer, a name or None, not {value!r}")
+    return int(value) if int(value) >= 0 else None
+
+
+@dataclass(unsafe_hash=True)
+class LogicalTensor:
+    """A value with no data. Ops that name one id are connected.
+
+    A dimension is a size, a name for a size that is bound on each call, or None for unknown. With
+    no shape the rank is unknown, and with no dtype it is inferred. Ports are keyed by `name` where
+    there is one, and otherwise by `id`.
+    """
+
+    id: int
+    dtype: DataType
+    shape: tuple[Dim, ...] | None
+    layout_type: LayoutType
+    strides: tuple[int, ...] | None
+    layout_id: int
+    property_type: PropertyType
+    name: str
+
+    def __init__(
+        self,
+        id: int,
+        dtype: DataType | str = DataType.undef,
+        shape: Iterable[Dim] | None = None,
+        layout_type: LayoutType | str = LayoutType.strided,
+        *,
+        strides: Iterable[int] | None = None,
+        layout_id: int = 0,
+        property_type: PropertyType | str = PropertyType.undef,
+        name: str = "",
+    ) -> None:
+        self.id, self.layout_id, self.name = _checked_id(id), _checked_id(layout_id), name
+        self.dtype, self.layout_type = DataType(dtype), LayoutType(layout_type)
+        self.property_type = PropertyType(property_type)
+        self.shape = None if shape is None else tuple(map(_dim, shape))
+        if len(self.shape or ()) > MAX_RANK:
+            raise InvalidArguments(f"{self.label} has rank {len(self.shape or ())}, over the limit of {MAX_RANK}")
+        given = [] if strides is None or self.layout_type is not LayoutType.strided else list(map(_dim, strides))
+        known = tuple(step for step in given if isinstance(step, int))
+        self.strides = known if known and len(known) == len(given) else self._dense_strides()
+        if self.strides is not None and len(self.strides) != len(self.shape or ()):
+            raise InvalidArguments(f"{self.label} needs one stride for each dimension, but has {list(known)}")
+
+    def _dense_strides(self) -> tuple[int, ...] | None:
+        sizes = [max(dim, 1) for dim in self.shape or () if isinstance(dim, int)]
+        if self.layout_type is not LayoutType.strided or self.shape is None or len(sizes) < len(self.shape):
+            return None
+        return tuple(int(np.prod(sizes[axis + 1 :], dtype=object)) for axis in range(len(sizes)))
+
+    @property
+    def key(self) -> PortKey:
+        return self.name or self.id
+
+    @property
+    def label(self) -> str:
+        return f"tensor {self.name[:_LONGEST_NAME]!r}" if self.name else f"tensor {self.id}"
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        """Whether a shape agrees with what is known of this one."""
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(dim == size or not isinstance(dim, int) for dim, size in zip(self.shape, shape, strict=True))
+        )
+
+    def __str__(self) -> str:
+        dims = "..." if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
+        notes = [
+            f"layout {self.layout_type}" * (self.layout_type is not LayoutType.strided),
+            f"strides {self.strides}" * (self.strides != self._dense_strides()),
+            str(self.property_type) * (self.property_type is not PropertyType.undef),
+        ]
+        return " ".join([f"{self.dtype}[{dims}]", *filter(None, notes)])
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An op that oneDNN has no kind for, such as one of ONNX's, whose domain is empty."""
+
+    domain: str
+    name: str
+    version: int
+
+    def __str__(self) -> str:
+        return f"{self.domain}{'.' * bool(self.domain)}{self.name}"[:_LONGEST_NAME]
+
+
+@dataclass(eq=False)
+class Op:
+    """One step of a graph. None stands for an optional port that is left out."""
+
+    id: int
+    kind: OpKind | Operator
+    inputs: list[LogicalTensor | None]
+    outputs: list[LogicalTensor | None]
+    name: str
+    attributes: dict[str, Any]
+
+    def __init__(
+        self,
+        id: int,
+        kind: OpKind | Operator | str,
+        inputs: Iterable[LogicalTensor | None] = (),
+        outputs: Iterable[LogicalTensor | None] = (),
+        *,
+        name: str = "",
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.id, self.name = _checked_id(id), name
+        self.kind = kind if isinstance(kind, Operator) else OpKind(kind)
+        self.inputs, self.outputs, self.attributes = list(inputs), list(outputs), dict(attributes or {})
+
+    def add_input(self, tensor: LogicalTensor | None) -> None:
+        self.inputs.append(tensor)
+
+    def add_output(self, tensor: LogicalTensor | None) -> None:
+        self.outputs.append(tensor)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """A bool, a number, a string, a list of numbers or strings, an array or a graph."""
+        self.attributes[name] = value
+
+    def copy(self) -> Op:
+        return Op(self.id, self.kind, self.inputs, self.outputs, name=self.name, attributes=self.attributes)
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind}{f' {self.name[:_LONGEST_NAME]!r}' if self.name else ''} (op {self.id})"
+
+
+@dataclass(eq=False)
+class Graph:
+    """Ops, in any order.
+
+    Whatever no op produces is an input. Unless `outputs` lists them, whatever no op consumes is an
+    output. `constants` fixes the data of inputs, by id.
+    """
+
+    engine: Engine
+    fpmath_mode: FpmathMode
+    fpmath_applies_to_integers: bool
+    ops: list[Op] = field(repr=False)
+    inputs: list[LogicalTensor]
+    outputs: list[LogicalTensor]
+    constants: dict[int, NDArray[Any]] = field(repr=False)
+
+    def __init__(
+        self,
+        ops: Iterable[Op] = (),
+        *,
+        engine: Engine | str = Engine.cpu,
+        fpmath_mode: FpmathMode | str = FpmathMode.strict,
+        inputs: Iterable[LogicalTensor] = (),
+        outputs: Iterable[LogicalTensor] = (),
+        constants: Mapping[int, NDArray[Any]] | None = None,
+    ) -> None:
+        self.engine, self.fpmath_mode, self.fpmath_applies_to_integers = Engine(engine), FpmathMode(fpmath_mode), False
+        self.ops, self.inputs, self.outputs = [op.copy() for op in ops], list(inputs), list(outputs)
+        self.constants, self.is_finalized = dict(constants or {}), False
+
+    def _check_open(self) -> None:
+        if self.is_finalized:
+            raise InvalidGraph("the graph is finalized, and can no longer change")
+
+    def add_op(self, op: Op) -> None:
+        self._check_open()
+        self.ops.append(op.copy())
+
+    def set_fpmath_mode(self, mode: FpmathMode | str, apply_to_int: bool = False) -> None:
+        self._check_open()
+        self.fpmath_mode, self.fpmath_applies_to_integers = FpmathMode(mode), apply_to_int
+
+    def finalize(self) -> None:
+        """Freeze the graph. Partitioning and compiling do not need this."""
+        self.is_finalized = True
+
+    def tensors(self) -> dict[int, LogicalTensor]:
+        mentions = (*self.inputs, *self.outputs, *(t for op in self.ops for t in (*op.inputs, *op.outputs)))
+        return {tensor.id: tensor for tensor in mentions if tensor}
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Ops that are compiled and run as one. If it is not supported, the caller computes them."""
+
+    id: int
+    op_ids: tuple[int, ...]
+    is_supported: bool
+    input_ports: tuple[LogicalTensor, ...]
+    output_ports: tuple[LogicalTensor, ...]
+    graph: Graph = field(repr=False)
+
+    def subgraph(self) -> Graph:
+        whole, members = self.graph, set(self.op_ids)
+        part = Graph(
+            (op for op in whole.ops if op.id in members),
+            engine=whole.engine,
+            inputs=self.input_ports,
+            outputs=self.output_ports,
+            constants={port.id: whole.constants[port.id] for port in self.input_ports if port.id in whole.constants},
+        )
+        part.set_fpmath_mode(whole.fpmath_mode, whole.fpmath_applies_to_integers)
+        return part

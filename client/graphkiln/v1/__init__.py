@@ -1,0 +1,1 @@
+"""Messages generated from `protos/graphkiln/v1`."""

@@ -1,0 +1,1 @@
+"""The intermediate representation, and the engines that turn it into native code."""

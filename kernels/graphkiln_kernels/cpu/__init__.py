@@ -1,0 +1,1 @@
+"""The CPU engine: a vector language over LLVM, kernel templates and a thread team."""

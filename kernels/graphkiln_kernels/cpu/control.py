@@ -1,0 +1,123 @@
+"""The statements of the vector language.
+
+Python's own loops unroll while a kernel is written; only those here become loops in machine code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from ..ir.scalars import S64, DType
+from .values import (
+    POINTER,
+    Operand,
+    Pointer,
+    Region,
+    Value,
+    at_least,
+    at_most,
+    builder,
+    current_region,
+    lift,
+    llvm_type,
+)
+
+
+@contextlib.contextmanager
+def _region(instructions: Any) -> Iterator[None]:
+    region = Region(instructions)
+    token = current_region.set(region)
+    try:
+        yield
+    finally:
+        region.is_open = False
+        current_region.reset(token)
+
+
+@contextlib.contextmanager
+def function(module: Any, name: str, parameters: int) -> Iterator[list[Value]]:
+    """Define a function with no result. Each parameter is 64 bits: a count or an address."""
+    defined = ir.Function(module, ir.FunctionType(ir.VoidType(), [llvm_type(S64)] * parameters), name)
+    defined.attributes.add("nounwind")
+    with _region(ir.IRBuilder(defined.append_basic_block())):
+        yield [Value(argument, S64) for argument in defined.args]
+        builder().ret_void()
+
+
+def call_address(address: Value, *arguments: Operand | Pointer) -> None:
+    """Call what `function` defined."""
+    values = [(argument.address if isinstance(argument, Pointer) else lift(argument)).raw for argument in arguments]
+    signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    builder().call(builder().inttoptr(address.raw, signature.as_pointer()), values)
+
+
+def stack(dtype: DType, count: int) -> Pointer:
+    with builder().goto_entry_block():
+        slot = builder().alloca(ir.ArrayType(ir.IntType(8), count * dtype.itemsize))
+    slot.align, slot.type = 64, POINTER
+    return Pointer(slot, dtype)
+
+
+class Variable:
+    """A value that can be set again in a loop or a branch. LLVM keeps it in a register."""
+
+    def __init__(self, initial: Value) -> None:
+        self._lanes = initial.lanes
+        self._slot = stack(initial.dtype, initial.lanes)
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return self._slot.load(self._lanes)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._slot.store(value.spread(self._lanes))
+
+
+@contextlib.contextmanager
+def when(condition: Value) -> Iterator[None]:
+    with builder().if_then(condition.raw), _region(builder()):
+        yield
+
+
+@contextlib.contextmanager
+def loop_while(condition: Callable[[], Value]) -> Iterator[None]:
+    instructions = builder()
+    head, body, after = (instructions.append_basic_block() for _ in range(3))
+    instructions.branch(head)
+    instructions.position_at_end(head)
+    instructions.cbranch(condition().raw, body, after)
+    instructions.position_at_end(body)
+    with _region(instructions):
+        yield
+    instructions.branch(head)
+    instructions.position_at_end(after)
+
+
+@contextlib.contextmanager
+def loop(stop: Operand, *, start: Operand = 0, step: Operand = 1) -> Iterator[Value]:
+    counter = Variable(lift(start))
+    with loop_while(lambda: counter.value < stop):
+        position = counter.value
+        yield position
+        counter.value = position + step
+
+
+class Piece(NamedTuple):
+    first: Value
+    length: Value
+    number: Value
+
+
+@contextlib.contextmanager
+def pieces(total: Value, longest: Operand) -> Iterator[Piece]:
+    """Loop over the fewest near-equal pieces of `total`. Zero has one piece."""
+    count = at_least((total + longest - 1) // longest, 1)
+    length, longer = total // count, total % count
+    with loop(count) as number:
+        yield Piece(number * length + at_most(number, longer), length + (number < longer).to(S64), number)

@@ -1,0 +1,134 @@
+"""Each scalar operation as vector code.
+
+The coefficients are minimax fits of relative error, under 3e-8 before rounding to f32.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..ir.scalars import F32, S32, Operation
+from .values import Value, at_least, at_most, constant, fma, intrinsic, select, shuffle
+
+_EXPM1_OVER_X = (1.0, 0.499999981, 0.16666506, 0.0416671362, 0.00836909594, 0.00138889322)
+_LOG_RATIO_OVER_X = (2.0, 0.666668161, 0.399747786, 0.299260939)
+_ERF_NUMERATOR = (1.12837915, 0.189667826, 0.0526682213, 0.00373839052, 0.000285063415, 2.06646832e-06)
+_ERF_DENOMINATOR = (1.0, 0.501421516, 0.113819377, 0.0149143661, 0.00115738734, 3.82700337e-05)
+_TANH_NUMERATOR = (1.0, 0.133810265, 0.00349558912, 2.06090982e-05, 1.33546821e-08)
+_TANH_DENOMINATOR = (1.0, 0.467143421, 0.025876986, 0.000328563643, 7.77656707e-07)
+
+# ln 2 in two parts, the first so short that its product with any exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this leaves a float's nearest integer in the low bits of the sum.
+_ROUNDER = 1.5 * 2**23
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    result = constant(coefficients[-1], F32)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def exp(x: Value) -> Value:
+    """`2**n * exp(r)`, where `x = n ln 2 + r`."""
+    x = at_most(at_least(x, -88.0), 89.0)
+    shifted = fma(x, math.log2(math.e), _ROUNDER)
+    n = shifted - _ROUNDER
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    # 2**128 is no float, so the scale is 2**(n - 1), and the series is doubled. It is 0 for n = -126.
+    twice = fma(_polynomial(r, [2 * term for term in _EXPM1_OVER_X]), r, 2.0)
+    exponent = at_least(shifted, _ROUNDER - 126).reinterpret(S32) + 126
+    return twice * (exponent << 23).reinterpret(F32)
+
+
+def log(x: Value) -> Value:
+    """`n ln 2 + 2 atanh((m - 1) / (m + 1))`, where `x = m 2**n` and `m` is near 1."""
+    bits = x.reinterpret(S32)
+    exponent = (bits - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> 23
+    m = (bits - (exponent << 23)).reinterpret(F32)
+    ratio, n = (m - 1.0) / (m + 1.0), exponent.to(F32)
+    result = fma(n, _LN2_HIGH, fma(ratio, _polynomial(ratio * ratio, _LOG_RATIO_OVER_X), n * _LN2_LOW))
+    special = select(x.equals(0), constant(-math.inf, F32), select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+def _odd_ratio(x: Value, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Value:
+    """An odd function that is ±1 past `limit`. There the ratio is held still, and `x` takes it over 1."""
+    square = at_most(x * x, limit * limit)
+    return at_most(at_least(x * _polynomial(square, numerator) / _polynomial(square, denominator), -1.0), 1.0)
+
+
+def erf(x: Value) -> Value:
+    return _odd_ratio(x, 3.9, _ERF_NUMERATOR, _ERF_DENOMINATOR)
+
+
+def tanh(x: Value) -> Value:
+    return _odd_ratio(x, 9.0, _TANH_NUMERATOR, _TANH_DENOMINATOR)
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """C's `pow`, with its rules for signs, zeros and ones."""
+    magnitude = absolute(base)
+    result = select(magnitude.equals(1) & exponent.equals(exponent), 1.0, exp(exponent * log(magnitude)))
+    whole = intrinsic("roundeven", exponent).equals(exponent)
+    odd = whole & ~intrinsic("roundeven", exponent * 0.5).equals(exponent * 0.5)
+    result = select(odd, intrinsic("copysign", result, base), result)
+    result = select((base < 0) & (base > -math.inf) & ~whole, math.nan, result)
+    return select(exponent.equals(0) | base.equals(1), 1.0, result)
+
+
+def absolute(x: Value) -> Value:
+    return intrinsic("fabs", x) if x.dtype.kind == "f" else select(x < 0, -x, x)
+
+
+def divide(left: Value, right: Value) -> Value:
+    if left.dtype.kind == "f":
+        return left / right
+    # The hardware traps on a zero divisor, and on the lowest integer over -1.
+    zero = right.equals(0)
+    if left.dtype.kind == "u":
+        return select(zero, 0, left / select(zero, 1, right))
+    trapping = zero | right.equals(-1)
+    return select(trapping, left * right, left / select(trapping, 1, right))
+
+
+def _keeping_nan(extreme: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    return lambda left, right: select(right.equals(right), extreme(left, right), right)
+
+
+OPERATIONS: dict[Operation, Callable[..., Value]] = {
+    Operation.ADD: Value.__add__,
+    Operation.SUBTRACT: Value.__sub__,
+    Operation.MULTIPLY: Value.__mul__,
+    Operation.DIVIDE: divide,
+    Operation.MAXIMUM: _keeping_nan(at_least),
+    Operation.MINIMUM: _keeping_nan(at_most),
+    Operation.LESS: Value.__lt__,
+    Operation.LESS_EQUAL: Value.__le__,
+    Operation.EQUAL: Value.equals,
+    Operation.AND: Value.__and__,
+    Operation.OR: Value.__or__,
+    Operation.NOT: Value.__invert__,
+    Operation.SELECT: select,
+    Operation.ABSOLUTE: absolute,
+    Operation.ROUND: lambda x: intrinsic("roundeven", x),
+    Operation.SQRT: lambda x: intrinsic("sqrt", x),
+    Operation.EXP: exp,
+    Operation.LOG: log,
+    Operation.ERF: erf,
+    Operation.TANH: tanh,
+    Operation.POWER: power,
+}
+
+
+def across_lanes(operation: Operation, vector: Value) -> Value:
+    """One value from all the lanes, combined half with half."""
+    while (half := vector.lanes // 2) > 0:
+        low, high = (shuffle(vector, vector, range(start, start + half)) for start in (0, half))
+        vector = OPERATIONS[operation](low, high)
+    return vector

@@ -1,0 +1,63 @@
+"""The frame that every template fills in.
+
+A kernel computes one unit of a tensor's work on each call. Units are independent, and how many
+there are may depend on the team's size, but no element's arithmetic does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ..ir import sizes
+from ..ir.scalars import S64, U8, DType, Fault
+from ..ir.sizes import Size, Symbol
+from ..ir.tensors import Tensor
+from .control import function
+from .scope import Scope
+from .target import CACHE_LINE, Target
+from .values import Pointer, Value
+
+Argument: TypeAlias = "Tensor | Symbol | Fault"
+TEAM_SIZE = Symbol("team size")
+
+
+@dataclass
+class Kernel:
+    target: Target
+    scope: Scope
+    result: Pointer
+    unit: Value
+    previous_unit: Value  # The last one that this thread ran in this step, or -1. Its scratch is intact.
+    scratch_start: Pointer
+    scratch_bytes: Size = 0
+
+    def scratch(self, dtype: DType, count: Size) -> Pointer:
+        """Room that belongs to this thread."""
+        start = self.scratch_start + self.scope.size(self.scratch_bytes)
+        self.scratch_bytes += sizes.round_up(count * dtype.itemsize, CACHE_LINE)
+        return Pointer(start.raw, dtype)
+
+    def starts_group(self, units_in_group: Size) -> Value:
+        """Whether this thread has yet to prepare for the run of units that this one belongs to."""
+        length = self.scope.size(units_in_group)
+        return (self.previous_unit < 0) | ~(self.previous_unit // length).equals(self.unit // length)
+
+
+@contextlib.contextmanager
+def define_kernel(module: Any, name: str, target: Target, arguments: Sequence[Argument]) -> Iterator[Kernel]:
+    """The first argument is the result. Each is found in the call's frame, through the step's list of slots."""
+    with function(module, name, 6) as (frame, slots, unit, previous_unit, scratch, status):
+        scope = Scope(target.lanes, {}, {}, Pointer.at(status, S64))
+        for number, argument in enumerate(arguments):
+            value = Pointer.at(frame, S64)[Pointer.at(slots, S64)[number]]
+            if isinstance(argument, Symbol):
+                scope.known[argument] = value
+            elif isinstance(argument, Fault):
+                scope.fault_codes[argument] = value
+            else:
+                scope.buffers[argument] = Pointer.at(value, argument.dtype)
+        result = next(iter(scope.buffers.values()))
+        yield Kernel(target, scope, result, unit, previous_unit, Pointer.at(scratch, U8))

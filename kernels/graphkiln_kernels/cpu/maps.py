@@ -1,0 +1,198 @@
+"""The template for maps: pointwise work, copies, packing, gathers, pooling, reductions and norms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..ir import access, scalars, sizes
+from ..ir.scalars import Inside, Load, Lookup, Reduce, Scalar
+from ..ir.sizes import Index, Size
+from ..ir.tensors import Map, Private
+from .control import loop, stack
+from .kernel import Kernel
+from .scope import Scope, contiguous_index
+from .values import Pointer, Value, at_most, transpose
+
+# Elements in a unit of work: enough to hide the cost of claiming it.
+UNIT_ELEMENTS = 8192
+# The longest row that is worth keeping between the passes of a softmax or a norm.
+KEPT_ROW_ELEMENTS = 1 << 16
+
+
+def emit_map(tensor: Map, kernel: Kernel) -> Size:
+    nest = Nest.of(tensor, kernel)
+    points = sizes.product(index.extent for index in nest.outer) * sizes.minimum(tensor.element_count, 1)
+    grain = sizes.maximum(sizes.divide(UNIT_ELEMENTS, sizes.maximum(nest.work_per_point, 1)), 1)
+    first = kernel.unit * kernel.scope.size(grain)
+    with loop(at_most(first + kernel.scope.size(grain), kernel.scope.size(points)), start=first) as point:
+        nest.emit_point(kernel.scope.bind_all(nest.outer, point), kernel.result)
+    return sizes.ceiling(points, grain)
+
+
+@dataclass
+class Nest:
+    """The loops that fill a tensor. Each point of `outer` is independent work, done by the `inner` loops."""
+
+    body: Scalar
+    offset: Size
+    outer: list[Index]
+    inner: list[Index]
+    lane: Index | None = None
+    across: Index | None = None  # With `lane`, it spans the squares that are transposed in registers.
+    counts: dict[Index, Size] = field(default_factory=dict)  # Where a loop stops short of its extent.
+    kept_rows: list[tuple[Private, Scalar, Pointer]] = field(default_factory=list)
+
+    @staticmethod
+    def of(tensor: Map, kernel: Kernel) -> Nest:
+        lanes, panel_width = kernel.target.lanes, tensor.layout.panel_width if tensor.layout else 0
+        offset = tensor.offset(tensor.position)
+        indices, values = access.coalesce([tensor.indices[axis] for axis in tensor.order], tensor.body, offset)
+        nest = Nest(scalars.substitute(tensor.body, values), sizes.substitute(offset, values), indices, [])
+        lane = nest.lane = indices[-1] if indices and _suits_vectors(indices[-1], nest.body, lanes) else None
+
+        # A statistic, such as a row's mean, is computed once for the elements that share it.
+        reduces = (scalar for scalar in _unconditional(nest.body) if isinstance(scalar, Reduce))
+        statistics = [reduce for reduce in reduces if not reduce.free.issuperset(indices)]
+        if statistics:
+            shared = frozenset().union(*(reduce.free for reduce in statistics))
+            nest.outer, nest.inner = [i for i in indices if i in shared], [i for i in indices if i not in shared]
+        if lane in nest.outer:
+            assert lane is not None
+            nest.across = None if scalars.reduces(nest.body) else _transposed_index(indices, nest.body, lanes)
+            span = panel_width or (lanes if statistics else 4 * lanes if nest.across else UNIT_ELEMENTS // 8)
+            if nest.across:
+                nest.across = nest._split(nest.across, lanes)
+            nest.lane = nest._split(lane, span)
+        elif nest.inner == [lane]:
+            nest._keep_rows(statistics, kernel)
+        return nest
+
+    @property
+    def work_per_point(self) -> Size:
+        inner = sizes.product(self.counts.get(index, index.extent) for index in self.inner)
+        first_pieces = dict.fromkeys(self.outer, 0)
+        repeated = (reduce for reduce in scalars.reduces(self.body) if not self.inner or reduce.free & set(self.inner))
+        depth = sizes.total(sizes.product(index.extent for index in reduce.indices) for reduce in repeated)
+        return sizes.substitute(inner, first_pieces) * (depth + 1)
+
+    def _split(self, index: Index, span: int) -> Index:
+        """Move `index` inside, in pieces of `span` steps. Returns the index within a piece."""
+        place = self.outer.index(index)
+        if isinstance(index.extent, int) and index.extent <= span:
+            within = self.outer.pop(place)
+        else:
+            piece, within = Index(sizes.ceiling(index.extent, span)), Index(span)
+            self.outer[place] = piece
+            self.counts[within] = sizes.minimum(span, index.extent - piece * span)
+            self.body = scalars.substitute(self.body, {index: piece * span + within})
+            self.offset = sizes.substitute(self.offset, {index: piece * span + within})
+        self.inner.insert(0, within)
+        return within
+
+    def _keep_rows(self, statistics: Sequence[Reduce], kernel: Kernel) -> None:
+        """Where a statistic sums up values that the result needs too, compute them once, into scratch."""
+        lane = self.lane
+        assert lane is not None
+        if isinstance(lane.extent, int) and lane.extent > KEPT_ROW_ELEMENTS:
+            return
+        passes = [index for reduce in statistics for index in reduce.indices if index.extent == lane.extent]
+        for index in passes:
+            reduce = next((found for found in scalars.reduces(self.body) if found.indices == (index,)), None)
+            value = reduce and scalars.substitute(reduce.body, {index: lane})
+            if value and not isinstance(value, Load) and value in _unconditional(self.body):
+                row = Private(dtype=value.dtype, shape=(lane.extent,), name="kept")
+                self.kept_rows.append((row, value, kernel.scratch(value.dtype, lane.extent)))
+                uses = {scalars.substitute(value, {lane: at}): Load(row, (at,)) for at in (*passes, lane)}
+                self.body = scalars.rewrite(self.body, uses.get)
+
+    def emit_whole(self, scope: Scope, result: Pointer) -> None:
+        """All of the work, on this thread."""
+        with scope.loops(self.outer) as point:
+            self.emit_point(point, result)
+
+    def emit_point(self, scope: Scope, result: Pointer) -> None:
+        for row, value, pointer in self.kept_rows:
+            scope = scope.with_buffer(row, pointer)
+            self._emit_loops(scope, self.inner, value, pointer, self.inner[0])
+        self._emit_loops(scope, self.inner, self.body, result, self.offset)
+
+    def _emit_loops(self, scope: Scope, indices: Sequence[Index], body: Scalar, result: Pointer, offset: Size) -> None:
+        if not indices:
+            scope.write(result, offset, scope.evaluate(body))
+            return
+        index, *rest = indices
+        count = self.counts.get(index, index.extent)
+        squares = self._load_squares(scope, body, scope.size(count)) if index is self.across else {}
+        for scalar in _unconditional(body):
+            if scalar.free.isdisjoint(indices):
+                scope.evaluate(scalar)
+        if index is self.lane:
+            for vector in scope.vectors(index, count):
+                self._emit_loops(vector, rest, body, result, offset)
+            return
+        with loop(scope.size(count)) as step:
+            scope = scope.bind(index, step)
+            for load, square in squares.items():
+                scope = scope.bind(load, (square + step * scope.lanes).load(scope.lanes))
+            self._emit_loops(scope, rest, body, result, offset)
+
+    def _load_squares(self, scope: Scope, body: Scalar, count: Value) -> dict[Load, Pointer]:
+        """Read along `across`, where memory is contiguous, and turn the vectors to run along the lane."""
+        assert self.across is not None
+        assert scope.lane is not None
+        lane, lanes = scope.lane, scope.lanes
+        last = scope.size(self.counts.get(lane.index, lane.index.extent)) - 1
+        mask = None if self.counts.get(self.across, self.across.extent) == lanes else scope.first_lanes(count)
+        squares = {}
+        for load in _transposed_loads(body, lane.index, self.across):
+            step = scope.size(access.stride(load, lane.index) or 0)
+            start = scope.size(sizes.substitute(access.offset(load), {lane.index: 0, self.across: 0}))
+            # Lanes past the end read the last row again.
+            rows = [at_most(lane.first + row, last) if lane.mask else lane.first + row for row in range(lanes)]
+            vectors = [(scope.buffers[load.tensor] + start + row * step).load(lanes, mask) for row in rows]
+            squares[load] = stack(load.dtype, lanes * lanes)
+            for number, vector in enumerate(transpose(vectors)):
+                (squares[load] + number * lanes).store(vector)
+        return squares
+
+
+def _unconditional(root: Scalar) -> list[Scalar]:
+    """The subexpressions that are always evaluated, and that may therefore be evaluated early."""
+    found: dict[Scalar, None] = {}
+
+    def visit(scalar: Scalar) -> None:
+        if scalar not in found:
+            children = () if isinstance(scalar, Inside) else scalar.children
+            for child in children[:1] if isinstance(scalar, Lookup) else children:
+                visit(child)
+            found[scalar] = None
+
+    visit(root)
+    return [scalar for scalar in found if scalar.free <= root.free]
+
+
+def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:
+    if isinstance(index.extent, int) and 4 * index.extent < lanes:
+        return False
+    # Where a reduction runs through contiguous memory, the lanes serve it better.
+    return not any(
+        contiguous_index(access.coalesced(reduce), lanes)
+        and not any(access.stride(load, index) == 1 for load in scalars.loads(reduce))
+        for reduce in scalars.reduces(body)
+        if index in reduce.free
+    )
+
+
+def _transposed_loads(body: Scalar, lane: Index, across: Index) -> Iterator[Load]:
+    for load in _unconditional(body):
+        if isinstance(load, Load) and access.stride(load, across) == 1:
+            step = access.stride(load, lane)
+            if step is not None and step not in (0, 1) and across not in sizes.indices_in(step):
+                yield load
+
+
+def _transposed_index(indices: Sequence[Index], body: Scalar, lanes: int) -> Index | None:
+    *others, lane = indices
+    long_enough = (index for index in others if not isinstance(index.extent, int) or 4 * index.extent >= lanes)
+    return next((index for index in long_enough if any(_transposed_loads(body, lane, index))), None)

@@ -1,0 +1,67 @@
+"""From LLVM text to object code, and from object code to addresses in this process."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from .target import Target
+
+
+@functools.cache
+def _machine(cpu: str) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
+    host = llvm.Target.from_triple(llvm.get_process_triple())
+    return host.create_target_machine(cpu=cpu, opt=2, reloc="pic", codemodel="small")
+
+
+def _optimized(text: str, target: Target) -> Any:
+    machine = _machine(target.cpu)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    # The templates have already chosen what to unroll and vectorise.
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
+    options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def object_code(text: str, target: Target) -> bytes:
+    """LLVM may abort the process or run for long, so the server calls this in a worker."""
+    return bytes(_machine(target.cpu).emit_object(_optimized(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    return str(_machine(target.cpu).emit_assembly(_optimized(text, target)))
+
+
+class Library:
+    """Loaded code. It is unloaded when this is collected, so whatever runs it must hold it."""
+
+    def __init__(self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> None:
+        _machine("generic")
+        # A linker of its own: one that is shared leaks a little for each library.
+        self._linker = llvm.create_lljit_compiler(use_jit_link=True)
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        self._tracker = builder.link(self._linker, "kernels")
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._tracker[name])
+
+    def __del__(self) -> None:
+        if tracker := vars(self).get("_tracker"):
+            tracker.close()  # Before its linker.

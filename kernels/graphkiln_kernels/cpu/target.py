@@ -1,0 +1,55 @@
+"""A CPU is a row of numbers. Every template is written once, for all of the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+CACHE_LINE = 64
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: str
+    cpu: str  # LLVM's name for the instruction set.
+    needs: tuple[str, ...]  # The host features that it takes to run.
+    lanes: int  # f32 values in a vector.
+    registers: int
+    level2_bytes: int
+
+    # A register tile's sums, one row of the right operand and one splat must fit the registers:
+    # 15 of 16, and 29 of 32.
+    @property
+    def tile_rows(self) -> int:
+        return 6
+
+    @property
+    def tile_vectors(self) -> int:
+        return self.registers // 8
+
+
+_SSE = ("sse4.2", "ssse3", "popcnt")
+_AVX2 = (*_SSE, "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# The first row that the host can run is the default.
+TARGETS = (
+    Target("avx512", "x86_64", "x86-64-v4", _AVX512, lanes=16, registers=32, level2_bytes=1024 * KIB),
+    Target("avx2", "x86_64", "x86-64-v3", _AVX2, lanes=8, registers=16, level2_bytes=512 * KIB),
+    Target("sse", "x86_64", "x86-64-v2", _SSE, lanes=4, registers=16, level2_bytes=256 * KIB),
+    Target("neon", "aarch64", "generic", (), lanes=4, registers=32, level2_bytes=1024 * KIB),
+    # The shapes of AVX-512 in older instructions, so that any x86 machine can test them.
+    Target("wide", "x86_64", "x86-64-v2", _SSE, lanes=16, registers=32, level2_bytes=1024 * KIB),
+)
+
+
+def runnable_targets() -> dict[str, Target]:
+    architecture = llvm.get_process_triple().partition("-")[0]
+    return {
+        target.name: target
+        for target in TARGETS
+        if target.architecture == architecture and all(llvm.get_host_cpu_features().get(f) for f in target.needs)
+    }

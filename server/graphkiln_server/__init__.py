@@ -1,0 +1,1 @@
+"""The graphkiln server: op sets, compiler, runtime and the gRPC service around them."""

@@ -1,0 +1,57 @@
+"""Setting aside whatever depends only on constants, to be run once through the same kernels."""
+
+from __future__ import annotations
+
+import hashlib
+
+from graphkiln_kernels.cpu.emit import call_for
+from graphkiln_kernels.ir import scalars, sizes
+from graphkiln_kernels.ir.program import Program, with_operands
+from graphkiln_kernels.ir.sizes import Symbol
+from graphkiln_kernels.ir.tensors import Computed, Constant, Folded, Input, Tensor
+
+
+def constant_tensors(program: Program) -> set[Tensor]:
+    """Those that depend on no input's data or size."""
+    found: set[Tensor] = set()
+    for tensor in program.tensors:
+        if not isinstance(tensor, Input) and found.issuperset(tensor.operands) and not _uses_symbols(tensor):
+            found.add(tensor)
+    return found
+
+
+def _uses_symbols(tensor: Tensor) -> bool:
+    used = [*tensor.shape]
+    for scalar in scalars.walk(*tensor.expressions):
+        used += [*scalar.own_sizes, *(index.extent for index in (*scalar.binds, *scalar.free))]
+    return any(isinstance(variable, Symbol) for size in used for variable in sizes.variables_in(size))
+
+
+def fold_constants(program: Program) -> Program:
+    constants = constant_tensors(program).difference(program.outputs.values())
+    definitions: dict[Tensor, Tensor] = {}
+    digests: dict[Tensor, bytes] = {}
+
+    def rule(original: Tensor, tensor: Tensor) -> Tensor:
+        if isinstance(original, Constant):
+            digests[original] = original.digest
+        if (
+            not isinstance(original, Computed)
+            or original not in constants
+            or not digests.keys() >= {*original.operands}
+        ):
+            return tensor
+        # The recipe names the content, so that equal weights are shared before they are computed.
+        call = call_for(original)
+        recipe = [call.name.encode(), *(digests[x] for x in call.arguments[1:] if isinstance(x, Tensor))]
+        digests[original] = hashlib.sha256(b"".join(recipe)).digest()
+        definitions[original] = with_operands(original, definitions)
+        return Folded(
+            dtype=tensor.dtype,
+            shape=tensor.shape,
+            layout=tensor.layout,
+            digest=digests[original],
+            definition=definitions[original],
+        )
+
+    return program.rewritten(rule)

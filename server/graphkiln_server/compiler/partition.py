@@ -1,0 +1,65 @@
+"""Cutting a graph into the parts that are compiled and run as one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from graphkiln.graph import Graph, Op, Partition
+from graphkiln.types import DataType, Policy
+
+from ..ops import find_schema
+from .lower import SUPPORTED_TYPES
+from .structure import Structure, analyze
+
+
+def is_supported(op: Op) -> bool:
+    dtypes = {tensor.dtype for tensor in filter(None, (*op.inputs, *op.outputs))}
+    return find_schema(op.kind) is not None and dtypes <= {*SUPPORTED_TYPES, DataType.undef}
+
+
+def partition(graph: Graph, policy: Policy) -> list[Partition]:
+    """In an order that can be run as it is."""
+    structure = analyze(graph)
+    groups = _largest_groups(structure) if policy is Policy.fusion else [[op] for op in structure.ops]
+    group_of = {op.id: number for number, group in enumerate(groups) for op in group}
+    readers: defaultdict[int, set[int]] = defaultdict(set)
+    for op in structure.ops:
+        for tensor in filter(None, op.inputs):
+            readers[tensor.id].add(group_of[op.id])
+    wanted = set(structure.outputs)
+
+    def describe(number: int, group: list[Op]) -> Partition:
+        made = {tensor.id: tensor for op in group for tensor in filter(None, op.outputs)}
+        read = {tensor.id: tensor for op in group for tensor in filter(None, op.inputs) if tensor.id not in made}
+        leaving = [tensor for tensor in made.values() if tensor.id in wanted or readers[tensor.id] - {number}]
+        op_ids = tuple(op.id for op in group)
+        return Partition(number, op_ids, is_supported(group[0]), tuple(read.values()), tuple(leaving), graph)
+
+    return [describe(number, group) for number, group in enumerate(groups)]
+
+
+def _largest_groups(structure: Structure) -> list[list[Op]]:
+    """Supported ops share a group when they touch one tensor and wait for equally many unsupported ops.
+
+    No path between two such ops can then leave the group and come back.
+    """
+    supported = {op.id: is_supported(op) for op in structure.ops}
+    rounds: dict[int, int] = {}
+    parents = {op.id: op.id for op in structure.ops}
+    first_to_touch: dict[tuple[int, int], int] = {}
+
+    def root(number: int) -> int:
+        while parents[number] != number:
+            parents[number] = number = parents[parents[number]]
+        return number
+
+    for op in structure.ops:
+        sources = [structure.producers[t.id].id for t in filter(None, op.inputs) if t.id in structure.producers]
+        rounds[op.id] = max((rounds[source] + (not supported[source]) for source in sources), default=0)
+        for tensor in filter(None, (*op.inputs, *op.outputs)) if supported[op.id] else ():
+            parents[root(op.id)] = root(first_to_touch.setdefault((tensor.id, rounds[op.id]), op.id))
+
+    groups: defaultdict[int, list[Op]] = defaultdict(list)
+    for op in structure.ops:
+        groups[root(op.id)].append(op)
+    return sorted(groups.values(), key=lambda group: (rounds[group[0].id], not supported[group[0].id]))

@@ -1,0 +1,114 @@
+"""From a program to a plan: a kernel for each stored tensor, and a place in memory for it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from graphkiln.graph import LogicalTensor
+from graphkiln.types import DataType
+from graphkiln_kernels.cpu.emit import Source, call_for, emit_kernel
+from graphkiln_kernels.cpu.kernel import Argument
+from graphkiln_kernels.cpu.target import Target
+from graphkiln_kernels.ir import access, sizes
+from graphkiln_kernels.ir.program import Program, in_order
+from graphkiln_kernels.ir.scalars import Fault, Load
+from graphkiln_kernels.ir.sizes import Size
+from graphkiln_kernels.ir.tensors import Computed, Constant, Folded, Map, Tensor
+
+from .plan import Blob, Plan, Port, Stage, Step
+
+# For guessing which of two symbolic sizes is the larger.
+TYPICAL_SIZE = 64
+
+
+def schedule(program: Program, declared: Mapping[int, LogicalTensor], target: Target) -> tuple[Plan, dict[str, str]]:
+    def port(number: int, tensor: Tensor) -> Port:
+        return Port(dataclasses.replace(declared[number], dtype=DataType.of(tensor.dtype)), tensor.shape)
+
+    sources: dict[str, Source] = {}
+    folded = {tensor.digest: tensor for tensor in program.tensors if isinstance(tensor, Folded)}
+    plan = Plan(
+        inputs=tuple(port(tensor.port, tensor) for tensor in program.inputs),
+        outputs=tuple(port(number, tensor) for number, tensor in program.outputs.items()),
+        guards=program.guards,
+        setup=_stage([], [tensor.definition for tensor in folded.values()], sources, target),
+        folded=tuple(map(_blob, folded.values())),
+        main=_stage(program.inputs, list(program.outputs.values()), sources, target),
+    )
+    return plan, {name: source.text for name, source in sources.items()}
+
+
+def _blob(constant: Constant) -> Blob:
+    return Blob(constant.digest, sizes.estimate(constant.byte_count), constant.data)
+
+
+def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[str, Source], target: Target) -> Stage:
+    slots: dict[Tensor, int] = {tensor: slot for slot, tensor in enumerate([*inputs, *outputs])}
+    port_count, everything = len(slots), in_order(outputs)
+    work = [tensor for tensor in everything if isinstance(tensor, Computed)]
+    for output in outputs:
+        if (source := _reshaped_source(output)) and source not in slots:
+            slots[source] = slots[output]
+            work.remove(output)  # type: ignore[arg-type]
+    constants = [tensor for tensor in everything if isinstance(tensor, Constant)]
+    slots |= {tensor: port_count + number for number, tensor in enumerate(constants)}
+    buffers, homes = _share_buffers(work, slots)
+    slots |= {tensor: port_count + len(constants) + number for tensor, number in homes.items()}
+
+    size_slots: dict[Size, int] = {}
+    faults: dict[Fault, int] = {}
+
+    def slot(subject: Argument | Size) -> int:
+        if isinstance(subject, Tensor):
+            return slots[subject]
+        size = faults.setdefault(subject, len(faults) + 1) if isinstance(subject, Fault) else subject
+        return size_slots.setdefault(size, port_count + len(constants) + len(buffers) + len(size_slots))
+
+    steps = []
+    for tensor in work:
+        call = call_for(tensor)
+        if call.name not in sources:
+            sources[call.name] = emit_kernel(tensor, call, target)
+        steps.append(Step(call.name, tuple(map(slot, call.arguments)), slot(sources[call.name].units), tensor.origins))
+    return Stage(
+        port_count=port_count,
+        constants=tuple(map(_blob, constants)),
+        buffers=tuple(buffers),
+        sizes=tuple(size_slots),
+        scratch=tuple({sources[step.kernel].scratch_bytes: None for step in steps}),
+        steps=tuple(steps),
+        faults=tuple(fault.message for fault in faults),
+    )
+
+
+def _reshaped_source(output: Tensor) -> Tensor | None:
+    """The computed tensor with the same bytes as `output`, which can be written straight into its buffer."""
+    if isinstance(output, Map) and isinstance(load := output.body, Load) and isinstance(load.tensor, Computed):
+        same = access.offset(load) == output.offset(output.position) and load.tensor.byte_count == output.byte_count
+        return load.tensor if same else None
+    return None
+
+
+def _share_buffers(work: Sequence[Tensor], placed: Mapping[Tensor, int]) -> tuple[list[Size], dict[Tensor, int]]:
+    """The size of each buffer, and the buffer of each tensor. Tensors that never live at once share one."""
+    last_reader = {operand: tensor for tensor in work for operand in tensor.operands}
+    buffers: list[Size] = []
+    homes: dict[Tensor, int] = {}
+    free: list[int] = []
+
+    def typical(size: Size) -> int:
+        return sizes.estimate(size, lambda _: TYPICAL_SIZE)
+
+    for tensor in work:
+        if tensor not in placed:
+            needed = tensor.byte_count
+            if not free:
+                free.append(len(buffers))
+                buffers.append(needed)
+            # The closest in size; and of equals the one freed last, which is likeliest to be in the cache.
+            home = homes[tensor] = min(reversed(free), key=lambda home: abs(typical(buffers[home]) - typical(needed)))
+            free.remove(home)
+            buffers[home] = sizes.maximum(buffers[home], needed)
+        free += [homes[x] for x in tensor.operands if x in homes and last_reader[x] is tensor]
+    return buffers, homes

@@ -1,0 +1,61 @@
+"""Functions of single elements."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from graphkiln.errors import InvalidDataType
+from graphkiln_kernels.ir import scalars
+from graphkiln_kernels.ir.scalars import BOOLEAN, DType, Literal, Operation
+
+from .tensor import Operand, Tensor, common_type, elementwise, pointwise
+
+absolute = functools.partial(pointwise, Operation.ABSOLUTE)
+erf = functools.partial(pointwise, Operation.ERF)
+exp = functools.partial(pointwise, Operation.EXP)
+log = functools.partial(pointwise, Operation.LOG)
+maximum = functools.partial(pointwise, Operation.MAXIMUM)
+minimum = functools.partial(pointwise, Operation.MINIMUM)
+round_even = functools.partial(pointwise, Operation.ROUND)
+sqrt = functools.partial(pointwise, Operation.SQRT)
+tanh = functools.partial(pointwise, Operation.TANH)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return elementwise(lambda value: scalars.apply(Operation.CAST, value, dtype=dtype), dtype, x)
+
+
+def where(condition: Tensor, chosen: Operand, other: Operand) -> Tensor:
+    if condition.dtype != BOOLEAN:
+        raise InvalidDataType(f"the condition must be boolean, but is {condition}")
+    select = functools.partial(scalars.apply, Operation.SELECT)
+    return elementwise(select, common_type(chosen, other), condition, chosen, other)
+
+
+def relu(x: Tensor) -> Tensor:
+    return maximum(x, 0)
+
+
+def clamp(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return minimum(maximum(x, low), high)
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return 1 / (1 + exp(-x))
+
+
+def gelu(x: Tensor, *, by_tanh: bool) -> Tensor:
+    if by_tanh:
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+def power(base: Tensor, exponent: Operand) -> Tensor:
+    def element(x: scalars.Scalar, y: scalars.Scalar) -> scalars.Scalar:
+        # Small whole powers are both faster and more exact as products.
+        if isinstance(y, Literal) and y.value in (1, 2, 3, 4):
+            return functools.reduce(functools.partial(scalars.apply, Operation.MULTIPLY), [x] * int(y.value))
+        return scalars.apply(Operation.POWER, x, y)
+
+    return elementwise(element, common_type(base, exponent), base, exponent)

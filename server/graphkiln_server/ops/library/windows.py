@@ -1,0 +1,110 @@
+"""Sliding windows, and pooling over them. Images here are `[batch, channels, spatial...]`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from graphkiln.errors import InvalidShape
+from graphkiln_kernels.ir import scalars, sizes
+from graphkiln_kernels.ir.scalars import Operation, Scalar
+from graphkiln_kernels.ir.sizes import Index, Shape, Size
+
+from .context import require
+from .tensor import Tensor, compute, full
+from .views import pad, padded_at
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a window moves along one axis."""
+
+    extent: Size
+    taps: Size
+    stride: int
+    dilation: int
+    before: Size
+    after: Size
+
+    @property
+    def span(self) -> Size:
+        return (self.taps - 1) * self.dilation + 1
+
+    def steps(self, *, round_up: bool = False) -> Size:
+        padded = self.before + self.extent + self.after
+        require(padded - self.span, "a window that spans {} does not fit in a padded size of {}", self.span, padded)
+        return (sizes.ceiling if round_up else sizes.divide)(padded - self.span, self.stride) + 1
+
+    def overlap(self, steps: Size) -> Size:
+        """Negative when the first or the last window lies wholly in the padding."""
+        last_start = (steps - 1) * self.stride - self.before
+        return sizes.minimum(self.span - 1 - self.before, self.extent - 1 - last_start)
+
+    def always_meets_data(self, steps: Size) -> bool:
+        return self.dilation == 1 and sizes.is_nonnegative(self.overlap(steps))
+
+    def reach(self, step: Size, tap: Index) -> Size:
+        """A tap's position in the padded axis."""
+        return step * self.stride + tap.position * self.dilation
+
+
+def slides(
+    x: Tensor,
+    kernel: Sequence[Size],
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[int],
+    after: Sequence[int],
+    auto_pad: str,
+) -> list[Slide]:
+    """One for each spatial axis. An empty list of strides, dilations or pads means the plain choice."""
+    count = x.rank - 2
+    if count < 1:
+        raise InvalidShape(f"the input needs a batch, a channel and a spatial axis, but is {x}")
+    columns = {
+        "the kernel": kernel,
+        "strides": strides or [1] * count,
+        "dilations": dilations or [1] * count,
+        "the leading pads": before or [0] * count,
+        "the trailing pads": after or [0] * count,
+    }
+    for name, column in columns.items():
+        if len(column) != count:
+            raise InvalidShape(f"{name} must have {count} entries for {x}, not {len(column)}")
+    for taps in kernel:
+        require(taps - 1, "a kernel dimension must be at least 1, not {}", taps)
+    found = [Slide(*fields) for fields in zip(x.shape[2:], *columns.values(), strict=True)]  # type: ignore[arg-type]
+    return [_padded_automatically(slide, auto_pad) for slide in found]
+
+
+def _padded_automatically(slide: Slide, auto_pad: str) -> Slide:
+    if auto_pad == "VALID":
+        return replace(slide, before=0, after=0)
+    if not auto_pad.startswith("SAME"):
+        return slide
+    reach = (sizes.ceiling(slide.extent, slide.stride) - 1) * slide.stride + slide.span
+    padding = sizes.maximum(reach - slide.extent, 0)
+    before = sizes.divide(padding + (auto_pad == "SAME_LOWER"), 2)
+    return replace(slide, before=before, after=padding - before)
+
+
+def pool(operation: Operation, x: Tensor, window: Sequence[Slide], steps: Sequence[Size]) -> Tensor:
+    """Each window reduced, over the cells that are inside `x`."""
+
+    def element(position: Shape) -> Scalar:
+        taps = [Index(slide.taps) for slide in window]
+        moves = zip(window, position[2:], taps, strict=True)
+        source = [*position[:2], *(slide.reach(step, tap) - slide.before for slide, step, tap in moves)]
+        return scalars.reduce(operation, taps, padded_at(x, source, scalars.identity(operation, x.dtype)))
+
+    return compute([*x.shape[:2], *steps], element)
+
+
+def cell_counts(x: Tensor, window: Sequence[Slide], steps: Sequence[Size], *, with_padding: bool) -> Tensor:
+    """How many cells each window covers, for an average. Cells past the padding never count."""
+    cells = full([1, 1, *x.shape[2:]], 1, x.dtype)
+    if with_padding:
+        cells = pad(cells, [0, 0, *(slide.before for slide in window)], [0, 0, *(slide.after for slide in window)], 1)
+        window = [replace(slide, before=0) for slide in window]
+    return pool(Operation.ADD, cells, window, steps)

@@ -1,0 +1,26 @@
+"""What oneDNN's op kinds share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from graphkiln.types import DataType, OpKind
+
+from ..schema import Function, Types, register
+
+FLOATS = (DataType.f32, DataType.bf16, DataType.f16)
+
+DataFormat: TypeAlias = Literal["NCX", "NXC"]
+AutoPad: TypeAlias = Literal["None", "SAME_UPPER", "SAME_LOWER", "VALID"]
+AutoBroadcast: TypeAlias = Literal["none", "numpy"]
+
+
+def op(
+    kind: OpKind, types: Types = FLOATS, *, outputs: int | range = 1, **port_types: Types
+) -> Callable[[Function], Function]:
+    return register(kind, types, port_types, outputs)
+
+
+def channel_axis(data_format: DataFormat) -> int:
+    return 1 if data_format == "NCX" else -1

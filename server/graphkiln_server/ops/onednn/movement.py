@@ -1,0 +1,32 @@
+"""Kinds that move data."""
+
+from graphkiln.types import OpKind
+
+from ..library import views
+from ..library.tensor import Tensor
+from ..schema import Integers
+from .common import op
+
+
+@op(OpKind.Concat)
+def concat(*src: Tensor, axis: int) -> Tensor:
+    """The inputs joined along `axis`, in port order."""
+    return views.concatenate(src, axis)
+
+
+@op(OpKind.Reorder)
+def reorder(src: Tensor) -> Tensor:
+    """The same values; only the layout may differ."""
+    return src
+
+
+@op(OpKind.StaticReshape)
+def static_reshape(src: Tensor, *, shape: Integers, special_zero: bool) -> Tensor:
+    """A row-major reshape. One -1 is solved for, and with `special_zero` a 0 copies a dimension of `src`."""
+    return views.reshape(src, views.copy_zeros(shape, src) if special_zero else shape)
+
+
+@op(OpKind.StaticTranspose)
+def static_transpose(src: Tensor, *, order: Integers) -> Tensor:
+    """Axis `i` of the result is axis `order[i]` of `src`. An empty order reverses the axes."""
+    return views.transpose(src, order or range(src.rank)[::-1])

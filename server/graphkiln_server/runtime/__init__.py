@@ -1,0 +1,1 @@
+"""Executables, tensors, caches, and the threads and processes that work on them."""

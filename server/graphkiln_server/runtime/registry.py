@@ -1,0 +1,160 @@
+"""Executables and constants by the hash of their content: found in memory, read from disk, or compiled."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import hashlib
+import importlib.resources
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import cachetools
+import llvmlite
+
+from graphkiln.errors import InvalidArguments, NotFound
+from graphkiln_kernels.cpu.kernel import TEAM_SIZE
+from graphkiln_kernels.cpu.target import Target
+
+from ..compiler.lower import Job
+from .cancellation import Cancellation
+from .disk import DiskCache
+from .executable import Code, Executable, run_stage
+from .memory import Buffer, map_together
+from .team import Team
+from .workers import Workers
+
+# For executables that no session holds. Each also counts for its code and tables.
+IDLE_BYTES = 1 << 30
+EXECUTABLE_OVERHEAD = 4 << 20
+# Compiled code whose constants are still being uploaded.
+WAITING_CODES = 64
+
+
+class MissingConstantsError(Exception):
+    def __init__(self, digests: list[bytes]) -> None:
+        self.digests = digests
+
+
+def _compiler_version(target: Target) -> bytes:
+    """The source itself is the version, so no change to the compiler can meet stale code."""
+    version = hashlib.sha256(f"{llvmlite.__version__} {target}".encode())
+    for package in ("graphkiln", "graphkiln_kernels", "graphkiln_server"):
+        for path in sorted(Path(str(importlib.resources.files(package))).rglob("*.py")):
+            version.update(path.read_bytes())
+    return version.digest()
+
+
+class Registry:
+    def __init__(self, target: Target, threads: int, cache_folder: Path) -> None:
+        self.target, self.threads = target, threads
+        self.counts: collections.Counter[str] = collections.Counter()
+        self._version = _compiler_version(target)
+        self._disk, self._workers = DiskCache(cache_folder), Workers(threads, target)
+        self._lock = threading.Lock()
+        self._key_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
+        # Whatever a session or a call holds is in these, so it is never evicted and never held twice.
+        self._executables: weakref.WeakValueDictionary[str, Executable] = weakref.WeakValueDictionary()
+        self._constants: weakref.WeakValueDictionary[bytes, Buffer] = weakref.WeakValueDictionary()
+        self._recent: cachetools.LRUCache[str, Executable] = cachetools.LRUCache(
+            IDLE_BYTES, lambda executable: min(executable.constant_bytes + EXECUTABLE_OVERHEAD, IDLE_BYTES)
+        )
+        self._waiting: cachetools.LRUCache[str, Code] = cachetools.LRUCache(WAITING_CODES)
+        self._team: Team | None = None
+
+    def key_of(self, request: bytes) -> str:
+        return hashlib.sha256(self._version + request).hexdigest()
+
+    @contextlib.contextmanager
+    def _only_one(self, key: str) -> Iterator[None]:
+        """Equal work waits here, and then finds the first one's result."""
+        with self._lock:
+            lock = self._key_locks.setdefault(key, threading.Lock())
+        with lock:
+            yield
+
+    @property
+    def team(self) -> Team:
+        if self._team is None:
+            with self._only_one(key := self.key_of(b"support")):
+                if self._team is None:
+                    if (cached := self._disk.read(key)) is None:
+                        self._disk.write(key, support := self._workers.compile_support())
+                    self._team = Team(cached[0] if cached else support, self.threads)
+        return self._team
+
+    def warm_up(self) -> None:
+        """Get the team ready while the first client is still loading its model."""
+        threading.Thread(target=lambda: self.team, name="warm up", daemon=True).start()
+
+    def share_constant(self, digest: bytes, buffer: Buffer) -> Buffer:
+        """The one buffer with this content."""
+        with self._lock:
+            return self._constants.setdefault(digest, buffer)
+
+    def constant(self, digest: bytes) -> Buffer | None:
+        return self._constants.get(digest)
+
+    def find(self, key: str) -> Executable:
+        def missing() -> Executable:
+            raise NotFound(f"there is no executable {key[:80]!r} on this server; compile it again")
+
+        return self._obtain(key, missing) if re.fullmatch("[0-9a-f]{64}", key) else missing()
+
+    def compile(self, key: str, job: Callable[[], Job]) -> Executable:
+        return self._obtain(key, lambda: self._build(key, job))
+
+    def _obtain(self, key: str, otherwise: Callable[[], Executable]) -> Executable:
+        with self._only_one(key):
+            executable = self._executables.get(key) or self._read(key) or otherwise()
+            with self._lock:
+                self._executables[key] = self._recent[key] = executable
+            return executable
+
+    def _read(self, key: str) -> Executable | None:
+        if (cached := self._disk.read(key)) is None or not isinstance(cached[0], Code):
+            return None
+        code, buffers = cached
+        self.counts["disk_loads"] += 1
+        pairs = zip(code.plan.kept_constants, buffers, strict=True)
+        return Executable(
+            key, code, {b.digest: self.share_constant(b.digest, buffer) for b, buffer in pairs}, self.team
+        )
+
+    def _build(self, key: str, job: Callable[[], Job]) -> Executable:
+        # Code comes first, so that a faulty graph is refused before any weights are sent.
+        with self._lock:
+            code = self._waiting.pop(key, None)
+        if code is None:
+            code = self._workers.compile(job())
+            self.counts["compiles"] += 1
+        given = {blob: self.constant(blob.digest) for blob in code.plan.given_constants}
+        if missing := [blob.digest for blob, buffer in given.items() if buffer is None]:
+            with self._lock:
+                self._waiting[key] = code
+            raise MissingConstantsError(missing)
+        constants = {blob.digest: buffer for blob, buffer in given.items() if buffer}
+        for blob in (*code.plan.setup.constants, *code.plan.main.constants):
+            if blob.digest in constants and (count := len(constants[blob.digest].bytes)) != blob.byte_count:
+                raise InvalidArguments(f"a constant's shape takes {blob.byte_count} bytes, but its data has {count}")
+        executable = Executable(key, code, constants | self._fold(code, constants), self.team)
+        self._disk.write(key, code, list(executable.constants.values()))
+        return executable
+
+    def _fold(self, code: Code, constants: Mapping[bytes, Buffer]) -> dict[bytes, Buffer]:
+        blobs = code.plan.folded
+        known = {blob.digest: buffer for blob in blobs if (buffer := self.constant(blob.digest))}
+        if len(known) == len(blobs):
+            return known
+        buffers = map_together([blob.byte_count for blob in blobs], "the packed weights")
+        stage = code.load(code.plan.setup, constants, self.team)
+        run_stage(self.team, stage, stage.frame({TEAM_SIZE: self.threads}), buffers, Cancellation())
+        return {blob.digest: self.share_constant(blob.digest, b) for blob, b in zip(blobs, buffers, strict=True)}
+
+    def close(self) -> None:
+        self._workers.close()
+        if self._team:
+            self._team.close()

@@ -1,0 +1,51 @@
+"""A stage as the tables that the thread team reads."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphkiln_kernels.cpu import team
+from graphkiln_kernels.cpu.native import Library
+from graphkiln_kernels.ir.sizes import Symbolic, evaluate
+
+from ..compiler.plan import Stage
+from .memory import Buffer, aligned, check_size
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A stage's slots for one set of sizes, less the ports' addresses and the arena's."""
+
+    slots: NDArray[np.int64]
+    arena_bytes: int
+    scratch_bytes: int
+
+
+class LoadedStage:
+    def __init__(self, stage: Stage, library: Library, constants: Mapping[bytes, Buffer]) -> None:
+        self.stage, self._library = stage, library
+        self._constants = [constants[blob.digest] for blob in stage.constants]
+        self._fixed_slots = [0] * stage.port_count + [buffer.address for buffer in self._constants]
+        self.in_arena = np.repeat([0, 1, 0], [len(self._fixed_slots), len(stage.buffers), len(stage.sizes)])
+        # The frame of the call that has the team.
+        self.slots = np.zeros_like(self.in_arena)
+        self._arguments = [np.array(step.arguments, np.int64) for step in stage.steps]
+        self.steps = np.zeros((len(stage.steps), team.Step.WORDS), np.int64)
+        self.steps[:, team.Step.KERNEL] = [library[step.kernel] for step in stage.steps]
+        self.steps[:, team.Step.SLOTS] = [arguments.ctypes.data for arguments in self._arguments]
+        self.steps[:, team.Step.UNITS_SLOT] = [step.units for step in stage.steps]
+        self.slots_address, self.steps_address = self.slots.ctypes.data, self.steps.ctypes.data
+
+    def frame(self, values: dict[Symbolic, int]) -> Frame:
+        """Sizes are worked out here, in Python's integers, where they cannot overflow."""
+        stage = self.stage
+        *starts, arena_bytes = 0, *itertools.accumulate(aligned(evaluate(size, values)) for size in stage.buffers)
+        scratch_bytes = aligned(max((evaluate(size, values) for size in stage.scratch), default=0))
+        check_size(arena_bytes + scratch_bytes, "the tensors inside this call")
+        slots = [*self._fixed_slots, *starts, *(evaluate(size, values) for size in stage.sizes)]
+        return Frame(np.array(slots, np.int64), arena_bytes, scratch_bytes)

@@ -1,0 +1,1 @@
+"""The gRPC edge. Protobuf goes no deeper than this."""

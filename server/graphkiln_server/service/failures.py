@@ -1,0 +1,28 @@
+"""The one place where an exception becomes something to tell the client."""
+
+from __future__ import annotations
+
+import logging
+
+from graphkiln.errors import Error, Internal, OutOfMemory
+from graphkiln.v1 import service_pb2
+
+log = logging.getLogger(__name__)
+
+# gRPC drops a status whose trailers pass 8 KB, and a byte may take three to encode.
+MAX_MESSAGE_BYTES = 2000
+
+
+def as_error(exception: Exception) -> Error:
+    if isinstance(exception, Error):
+        return exception
+    if isinstance(exception, MemoryError):
+        return OutOfMemory("the server ran out of memory")
+    log.error("a call failed", exc_info=exception)
+    return Internal(f"a fault in graphkiln ({type(exception).__name__}); the server's log has the details")
+
+
+def encode_error(error: Error) -> service_pb2.Error:
+    text = str(error).encode(errors="replace")
+    shortened = text if len(text) <= MAX_MESSAGE_BYTES else text[:MAX_MESSAGE_BYTES] + b"..."
+    return service_pb2.Error(reason=error.reason, message=shortened.decode(errors="ignore"))

@@ -1,0 +1,135 @@
+"""What each call does, whether it came alone or in a session."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+
+from graphkiln import wire
+from graphkiln.errors import InvalidArguments, Unimplemented
+from graphkiln.graph import LogicalTensor
+from graphkiln.types import DataType, Engine, LayoutType, Policy
+from graphkiln.v1 import graph_pb2
+from graphkiln.v1 import service_pb2 as messages
+
+from ..compiler.lower import Bound, Job
+from ..compiler.partition import partition
+from ..compiler.plan import Port
+from ..runtime.cancellation import Cancellation
+from ..runtime.executable import Executable
+from ..runtime.holdings import Holdings
+from ..runtime.registry import MissingConstantsError, Registry
+from .transfers import decode_tensor, header
+
+
+class Operations:
+    def __init__(self, registry: Registry, holdings: Holdings) -> None:
+        self.registry, self.holdings = registry, holdings
+
+    def partition(self, request: messages.PartitionRequest) -> messages.PartitionResponse:
+        found = partition(wire.decode_graph(request.graph), Policy(request.policy or Policy.fusion))
+        return messages.PartitionResponse(partitions=map(wire.encode_partition, found))
+
+    def compile(self, request: messages.CompileRequest) -> messages.CompileResponse:
+        if Engine(request.graph.engine_kind) is Engine.gpu:
+            raise Unimplemented("this server has no GPU engine")
+        # However a constant came, the key names it by its content.
+        held = [
+            self._name_by_content(tensor)
+            for tensor in request.graph.constants
+            if tensor.HasField("handle") or len(tensor.data) > wire.SMALL_CONSTANT_BYTES
+        ]
+        key = self.registry.key_of(request.SerializeToString(deterministic=True))
+        try:
+            executable = self.registry.compile(key, lambda: _job(request))
+        except MissingConstantsError as error:
+            return messages.CompileResponse(missing_constants=error.digests)
+        del held
+        self.holdings.pin(executable)
+        return messages.CompileResponse(compiled=_encode_executable(executable))
+
+    def _name_by_content(self, tensor: graph_pb2.Tensor) -> object:
+        """Rewrites the message. Returns what keeps the content alive."""
+        array = decode_tensor(tensor, self.holdings)
+        if len(array.buffer.bytes) <= wire.SMALL_CONSTANT_BYTES:
+            tensor.CopyFrom(header(array, tensor.id, data=array.buffer.bytes.tobytes()))
+            return None
+        tensor.CopyFrom(header(array, tensor.id, sha256=hashlib.sha256(array.buffer.bytes.data).digest()))
+        return self.registry.share_constant(tensor.sha256, array.buffer)
+
+    def query(self, request: messages.QueryRequest) -> messages.QueryResponse:
+        return messages.QueryResponse(compiled=_encode_executable(self.registry.find(request.executable_id)))
+
+    def describe(self, request: messages.DescribeRequest) -> messages.DescribeResponse:
+        registry = self.registry
+        return messages.DescribeResponse(
+            target=registry.target.name,
+            threads=registry.threads,
+            resident_tensors=len(self.holdings),
+            **registry.counts,
+        )
+
+
+class Execution:
+    """A call that has been checked, and that holds its inputs."""
+
+    def __init__(self, request: messages.ExecuteRequest, executable: Executable, holdings: Holdings) -> None:
+        self._executable, self._holdings = executable, holdings
+        inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
+        if len(inputs) < len(request.inputs):
+            raise InvalidArguments("an input is given twice")
+        self._inputs, self.sizing = executable.bind(inputs)
+        self._keep, self._into = set(request.keep), dict(request.into) if request.into else {}
+        if stray := self._keep.union(self._into).difference(executable.output_ids):
+            raise InvalidArguments(f"tensor {min(stray)} is not an output of this executable")
+        for port, handle in self._into.items():
+            holdings.check_fit(handle, *self.sizing.outputs[executable.output_ids.index(port)][:2])
+
+    def run(self, cancellation: Cancellation, response: messages.ExecuteResponse) -> None:
+        outputs = self._executable.run(self._inputs, self.sizing, cancellation)
+        response.SetInParent()
+        room = wire.CHUNK_BYTES
+        for port, array in zip(self._executable.output_ids, outputs, strict=True):
+            message = response.outputs.add(id=port, data_type=array.dtype.value, dims=array.shape)
+            if port in self._into:
+                message.handle = self._into[port]
+                self._holdings.replace(message.handle, array)
+            elif port in self._keep or len(array.buffer.bytes) > room:
+                message.handle, message.new = self._holdings.add(array), True
+            else:
+                message.data = array.buffer.bytes.tobytes()
+                room -= len(array.buffer.bytes)
+
+
+def _job(request: messages.CompileRequest) -> Job:
+    constants = {}
+    for tensor in request.graph.constants:
+        dtype, shape = DataType(tensor.data_type), tuple(tensor.dims)
+        if tensor.HasField("sha256"):
+            wire.byte_count(dtype, shape)
+            if len(tensor.sha256) != hashlib.sha256().digest_size:
+                raise InvalidArguments(f"the constant for tensor {tensor.id} is not named by a SHA-256")
+            constants[tensor.id] = Bound(dtype, shape, tensor.sha256)
+        else:
+            constants[tensor.id] = Bound.of(dtype, shape, wire.decode_array(tensor).tobytes())
+    return Job(
+        wire.decode_graph(request.graph), constants, {port.id: wire.decode_logical(port) for port in request.ports}
+    )
+
+
+def _resolved(port: Port) -> LogicalTensor:
+    """Declared strides stand where they fit the shape, and any other layout is dense and row-major."""
+    shape = tuple(size if isinstance(size, int) else None if "?" in str(size) else str(size) for size in port.shape)
+    strides = port.declared.strides if shape == port.declared.shape else None
+    return dataclasses.replace(port.declared, shape=shape, layout_type=LayoutType.strided, strides=strides)
+
+
+def _encode_executable(executable: Executable) -> graph_pb2.CompiledPartition:
+    plan = executable.plan
+    return graph_pb2.CompiledPartition(
+        id=executable.key,
+        inputs=[wire.encode_logical(_resolved(port)) for port in plan.inputs],
+        outputs=[wire.encode_logical(_resolved(port)) for port in plan.outputs],
+        kernels=[graph_pb2.Kernel(name=step.kernel, op_ids=step.op_ids) for step in plan.main.steps],
+        constant_bytes=executable.constant_bytes,
+    )

@@ -1,0 +1,84 @@
+"""Tensors coming in and going out in chunks."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+
+from graphkiln import wire
+from graphkiln.errors import InvalidArguments
+from graphkiln.types import DataType
+from graphkiln.v1 import graph_pb2
+from graphkiln.v1.service_pb2 import DownloadResponse, UploadRequest, UploadResponse
+
+from ..runtime.holdings import Holdings
+from ..runtime.memory import Array, Buffer
+from ..runtime.registry import Registry
+
+
+def header(array: Array, port: int = 0, **content: object) -> graph_pb2.Tensor:
+    return graph_pb2.Tensor(id=port, data_type=array.dtype.value, dims=array.shape, **content)  # type: ignore[arg-type]
+
+
+def decode_tensor(message: graph_pb2.Tensor, holdings: Holdings) -> Array:
+    if message.handle:
+        return holdings.get(message.handle)
+    try:
+        array = wire.decode_array(message)
+    except InvalidArguments as error:
+        raise InvalidArguments(f"tensor {message.id}: {error}") from None
+    return Array(DataType(message.data_type), array.shape, Buffer.holding(array.reshape(-1).view("B"), "an input"))
+
+
+class Upload:
+    """The size comes first, and nothing is visible until every byte has come."""
+
+    def __init__(self, first: UploadRequest, holdings: Holdings, registry: Registry) -> None:
+        if not first.HasField("tensor"):
+            raise InvalidArguments("the first message of an upload must describe the tensor")
+        dtype, shape = DataType(first.tensor.data_type), tuple(first.tensor.dims)
+        self._holdings, self._registry, self._handle = holdings, registry, first.tensor.handle
+        if self._handle:
+            holdings.check_fit(self._handle, dtype, shape)
+        self._array = Array(dtype, shape, Buffer.allocate(wire.byte_count(dtype, shape), f"{dtype}{list(shape)}"))
+        self._digest = hashlib.sha256() if first.constant else None
+        self._received = 0
+
+    @property
+    def is_complete(self) -> bool:
+        return self._received == len(self._array.buffer.bytes)
+
+    def add(self, chunk: bytes) -> None:
+        start, self._received = self._received, self._received + len(chunk)
+        if self._received > len(self._array.buffer.bytes):
+            raise self._wrong_length()
+        self._array.buffer.bytes.data[start : self._received] = chunk
+        self._registry.counts["uploaded_bytes"] += len(chunk)
+        if self._digest:
+            self._digest.update(chunk)
+
+    def _wrong_length(self) -> InvalidArguments:
+        return InvalidArguments(f"{self._array} takes {len(self._array.buffer.bytes)} bytes, but {self._received} came")
+
+    def finish(self) -> UploadResponse:
+        if not self.is_complete:
+            raise self._wrong_length()
+        array = self._array
+        if self._digest:
+            array = array._replace(buffer=self._registry.share_constant(self._digest.digest(), array.buffer))
+        if self._handle:
+            self._holdings.replace(self._handle, array)
+        return UploadResponse(
+            tensor=header(array, handle=self._handle or self._holdings.add(array), new=not self._handle)
+        )
+
+
+def download(array: Array) -> Iterator[tuple[DownloadResponse, bool]]:
+    """Each message, and whether more follow."""
+    data = array.buffer.bytes
+    for start in range(0, max(len(data), 1), wire.CHUNK_BYTES):
+        end = start + wire.CHUNK_BYTES
+        yield (
+            DownloadResponse(tensor=None if start else header(array), chunk=data[start:end].tobytes()),
+            end < len(data),
+        )
