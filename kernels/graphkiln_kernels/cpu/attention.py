@@ -36,13 +36,15 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
     # The function of one row, which reads its scores and writes its weights.
     key = tensor.weights.indices[-1]
     row_function = map_over([key], scalars.substitute(tensor.weights.body, row_values))
-    nest = Nest.of(row_function, kernel)
-    score_rows = {load.tensor for load in scalars.loads(row_function.body) if isinstance(load.tensor, Private)}
+    nest = Nest.of(row_function, kernel, whole_rows=True)
+    [score_row] = {load.tensor for load in scalars.loads(row_function.body) if isinstance(load.tensor, Private)}
     key_width, value_width = (panel_width(part.column.extent, target) for part in (scores, mixture))
     row_step = sizes.round_up(key.extent, key_width)
     raw, weights = (kernel.scratch(F32, target.tile_rows * row_step) for _ in range(2))
     query_table = kernel.scratch(S64, queries.tap_count * target.tile_rows)
     weight_table, sums = stack(S64, target.tile_rows), stack(F32, target.tile_rows * value_width)
+    for place in range(target.tile_rows):
+        weight_table[place] = (weights + scope.size(place * row_step)).address
 
     with pieces(share.row_count, target.tile_rows) as tile:
         first_row = share.first_row + tile.first
@@ -63,12 +65,11 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
                 ahead=raw,
             ).multiply(target, tile.length, panel.vectors(inner))
 
-        with loop(tile.length) as row:
+        def row_of_scores(row: Value) -> tuple[Scope, Pointer]:
             inner, start = scope.bind(row_index, first_row + row), row * scope.size(row_step)
-            for private in score_rows:
-                inner = inner.with_buffer(private, raw + start)
-            nest.emit_whole(inner, weights + start)
-            weight_table[row] = (weights + start).address
+            return inner.with_buffer(score_row, raw + start), weights + start
+
+        nest.emit_points(tile.length, row_of_scores)
 
         number = Index(sizes.ceiling(mixture.column.extent, value_width))
         with scope.loops([number]) as inner:

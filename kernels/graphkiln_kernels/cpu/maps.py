@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..ir import access, scalars, sizes
 from ..ir.scalars import Inside, Load, Lookup, Reduce, Scalar
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Map, Private
-from .control import loop, stack
+from .control import loop, pieces, stack
 from .kernel import Kernel
 from .scope import Scope, contiguous_index
 from .values import Pointer, Value, at_most, transpose
@@ -17,7 +17,9 @@ from .values import Pointer, Value, at_most, transpose
 # Elements in a unit of work: enough to hide the cost of claiming it.
 UNIT_ELEMENTS = 8192
 # The longest row that is worth keeping between the passes of a softmax or a norm.
-KEPT_ROW_ELEMENTS = 1 << 16
+KEPT_ROW_ELEMENTS = 1 << 14
+# Each pass over a row waits for the one before, so rows take each pass in groups, to overlap.
+ROWS_AT_ONCE = 6
 
 
 def emit_map(tensor: Map, kernel: Kernel) -> Size:
@@ -25,8 +27,8 @@ def emit_map(tensor: Map, kernel: Kernel) -> Size:
     points = sizes.product(index.extent for index in nest.outer) * sizes.minimum(tensor.element_count, 1)
     grain = sizes.maximum(sizes.divide(UNIT_ELEMENTS, sizes.maximum(nest.work_per_point, 1)), 1)
     first = kernel.unit * kernel.scope.size(grain)
-    with loop(at_most(first + kernel.scope.size(grain), kernel.scope.size(points)), start=first) as point:
-        nest.emit_point(kernel.scope.bind_all(nest.outer, point), kernel.result)
+    count = at_most(kernel.scope.size(grain), kernel.scope.size(points) - first)
+    nest.emit_points(count, lambda number: (kernel.scope.bind_all(nest.outer, first + number), kernel.result))
     return sizes.ceiling(points, grain)
 
 
@@ -41,10 +43,10 @@ class Nest:
     lane: Index | None = None
     across: Index | None = None  # With `lane`, it spans the squares that are transposed in registers.
     counts: dict[Index, Size] = field(default_factory=dict)  # Where a loop stops short of its extent.
-    kept_rows: list[tuple[Private, Scalar, Pointer]] = field(default_factory=list)
+    stages: list[tuple[Private, Scalar, Pointer]] = field(default_factory=list)  # What `body` reads from scratch.
 
     @staticmethod
-    def of(tensor: Map, kernel: Kernel) -> Nest:
+    def of(tensor: Map, kernel: Kernel, *, whole_rows: bool = False) -> Nest:
         lanes, panel_width = kernel.target.lanes, tensor.layout.panel_width if tensor.layout else 0
         offset = tensor.offset(tensor.position)
         indices, values = access.coalesce([tensor.indices[axis] for axis in tensor.order], tensor.body, offset)
@@ -54,7 +56,7 @@ class Nest:
         # A statistic, such as a row's mean, is computed once for the elements that share it.
         reduces = (scalar for scalar in _unconditional(nest.body) if isinstance(scalar, Reduce))
         statistics = [reduce for reduce in reduces if not reduce.free.issuperset(indices)]
-        if statistics:
+        if statistics or whole_rows:
             shared = frozenset().union(*(reduce.free for reduce in statistics))
             nest.outer, nest.inner = [i for i in indices if i in shared], [i for i in indices if i not in shared]
         if lane in nest.outer:
@@ -65,7 +67,9 @@ class Nest:
                 nest.across = nest._split(nest.across, lanes)
             nest.lane = nest._split(lane, span)
         elif nest.inner == [lane]:
-            nest._keep_rows(statistics, kernel)
+            nest._stage_rows(statistics, kernel)
+        elif lane is None and not statistics and indices and _is_short(indices[-1], lanes):
+            nest.inner.append(nest.outer.pop())
         return nest
 
     @property
@@ -74,7 +78,7 @@ class Nest:
         first_pieces = dict.fromkeys(self.outer, 0)
         repeated = (reduce for reduce in scalars.reduces(self.body) if not self.inner or reduce.free & set(self.inner))
         depth = sizes.total(sizes.product(index.extent for index in reduce.indices) for reduce in repeated)
-        return sizes.substitute(inner, first_pieces) * (depth + 1)
+        return sizes.substitute(inner, first_pieces) * (depth + len(self.stages) + 1)
 
     def _split(self, index: Index, span: int) -> Index:
         """Move `index` inside, in pieces of `span` steps. Returns the index within a piece."""
@@ -90,32 +94,46 @@ class Nest:
         self.inner.insert(0, within)
         return within
 
-    def _keep_rows(self, statistics: Sequence[Reduce], kernel: Kernel) -> None:
-        """Where a statistic sums up values that the result needs too, compute them once, into scratch."""
+    def _stage_rows(self, statistics: Sequence[Reduce], kernel: Kernel) -> None:
+        """Give each statistic a pass of its own, and so too the values it combines if the result needs them again."""
         lane = self.lane
         assert lane is not None
-        if isinstance(lane.extent, int) and lane.extent > KEPT_ROW_ELEMENTS:
-            return
         passes = [index for reduce in statistics for index in reduce.indices if index.extent == lane.extent]
-        for index in passes:
-            reduce = next((found for found in scalars.reduces(self.body) if found.indices == (index,)), None)
-            value = reduce and scalars.substitute(reduce.body, {index: lane})
-            if value and not isinstance(value, Load) and value in _unconditional(self.body):
-                row = Private(dtype=value.dtype, shape=(lane.extent,), name="kept")
-                self.kept_rows.append((row, value, kernel.scratch(value.dtype, lane.extent)))
+        can_keep = not isinstance(lane.extent, int) or lane.extent <= KEPT_ROW_ELEMENTS
+
+        def stage(value: Scalar, *shape: Size) -> Private:
+            private = Private(dtype=value.dtype, shape=shape, name="staged")
+            self.stages.append((private, value, kernel.scratch(value.dtype, ROWS_AT_ONCE * private.element_count)))
+            return private
+
+        while reduce := next((x for x in _unconditional(self.body) if isinstance(x, Reduce) and lane not in x.free), None):
+            value = scalars.substitute(reduce.body, {reduce.indices[0]: lane})
+            whole_row = len(reduce.indices) == 1 and reduce.indices[0] in passes and lane in value.free
+            if can_keep and whole_row and not isinstance(value, Load) and value in _unconditional(self.body):
+                row = stage(value, lane.extent)
                 uses = {scalars.substitute(value, {lane: at}): Load(row, (at,)) for at in (*passes, lane)}
-                self.body = scalars.rewrite(self.body, uses.get)
+            else:
+                uses = {reduce: Load(stage(reduce), ())}
+            self.body = scalars.rewrite(self.body, uses.get)
 
     def emit_whole(self, scope: Scope, result: Pointer) -> None:
         """All of the work, on this thread."""
-        with scope.loops(self.outer) as point:
-            self.emit_point(point, result)
+        points = scope.size(sizes.product(index.extent for index in self.outer))
+        self.emit_points(points, lambda number: (scope.bind_all(self.outer, number), result))
 
-    def emit_point(self, scope: Scope, result: Pointer) -> None:
-        for row, value, pointer in self.kept_rows:
-            scope = scope.with_buffer(row, pointer)
-            self._emit_loops(scope, self.inner, value, pointer, self.inner[0])
-        self._emit_loops(scope, self.inner, self.body, result, self.offset)
+    def emit_points(self, count: Value, point: Callable[[Value], tuple[Scope, Pointer]]) -> None:
+        """The work of `count` points. `point` gives each one's scope, and where the result lies."""
+        with pieces(count, ROWS_AT_ONCE if self.stages else 1 << 62) as group:
+            for private, value, _ in [*self.stages, (None, self.body, None)]:
+                with loop(group.length) as number:
+                    scope, result = point(group.first + number)
+                    for staged, _, start in self.stages:
+                        scope = scope.with_buffer(staged, start + number * scope.size(staged.element_count))
+                    if private is None:
+                        self._emit_loops(scope, self.inner, value, result, self.offset)
+                    else:
+                        indices = self.inner[: private.rank]
+                        self._emit_loops(scope, indices, value, scope.buffers[private], sizes.total(indices))
 
     def _emit_loops(self, scope: Scope, indices: Sequence[Index], body: Scalar, result: Pointer, offset: Size) -> None:
         if not indices:
@@ -172,8 +190,12 @@ def _unconditional(root: Scalar) -> list[Scalar]:
     return [scalar for scalar in found if scalar.free <= root.free]
 
 
+def _is_short(index: Index, lanes: int) -> bool:
+    return isinstance(index.extent, int) and 4 * index.extent < lanes
+
+
 def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:
-    if isinstance(index.extent, int) and 4 * index.extent < lanes:
+    if _is_short(index, lanes):
         return False
     # Where a reduction runs through contiguous memory, the lanes serve it better.
     return not any(
@@ -194,5 +216,5 @@ def _transposed_loads(body: Scalar, lane: Index, across: Index) -> Iterator[Load
 
 def _transposed_index(indices: Sequence[Index], body: Scalar, lanes: int) -> Index | None:
     *others, lane = indices
-    long_enough = (index for index in others if not isinstance(index.extent, int) or 4 * index.extent >= lanes)
+    long_enough = (index for index in others if not _is_short(index, lanes))
     return next((index for index in long_enough if any(_transposed_loads(body, lane, index))), None)

@@ -25,9 +25,9 @@ def _optimized(text: str, target: Target) -> Any:
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    # The templates have already chosen what to unroll and vectorise.
+    # The templates have already chosen what to vectorise.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = False
+    options.loop_vectorization = options.loop_interleaving = False
     options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)

@@ -176,4 +176,4 @@ class Epilogue:
             if sizes.stride(offset, self.column) == 1:
                 start = pointer + scope.size(sizes.substitute(offset, {self.column: panel.first}))
                 for element in range(0, panel.width, CACHE_LINE // pointer.dtype.itemsize):
-                    (start + element).prefetch(nearest=True)
+                    (start + element).prefetch()

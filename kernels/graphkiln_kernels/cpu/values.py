@@ -289,9 +289,9 @@ class Pointer:
         pointers, kind, active = self._scattered(offsets, mask)
         self._masked_write("scatter", pointers, kind, value, active)
 
-    def prefetch(self, *, nearest: bool = False) -> None:
-        """Start fetching a cache line into the second level, or the `nearest`. Any address is safe."""
-        call("llvm.prefetch.p0", None, self.raw, *(constant(flag, S32).raw for flag in (0, 3 if nearest else 2, 1)))
+    def prefetch(self) -> None:
+        """Start fetching a cache line. Any address is safe."""
+        call("llvm.prefetch.p0", None, self.raw, *(constant(flag, S32).raw for flag in (0, 3, 1)))
 
     def _scattered(self, offsets: Value, mask: Value | None) -> tuple[Any, str, Value]:
         addresses = self.address + offsets * self.dtype.itemsize

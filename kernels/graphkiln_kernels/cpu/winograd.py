@@ -32,7 +32,7 @@ from .values import Pointer, Value, at_most, fma, select
 # Where the polynomials are sampled, besides infinity, for each m. Pairs near ±1 round least.
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 # The fewest and the most patches in a block.
-BLOCK_PATCHES = (18, 36)
+BLOCK_PATCHES = (30, 48)
 # What one core reads from memory in a cycle, and the cycles to transform one vector of one point.
 BYTES_PER_CYCLE = 8
 TRANSFORM_CYCLES = 4
@@ -41,10 +41,15 @@ TYPICAL_SIDE = 56
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Winograd(Contraction):
-    """`left` is the window's first tap, and is read up to two steps past the end of `spatial`."""
+    """`left` is the padded input, with the indices of `reach` in place of those of `spatial`."""
 
     side: int
-    spatial: tuple[Index, Index]
+    spatial: tuple[Index, ...]
+    reach: tuple[Index, ...]
+
+    @property
+    def bound_indices(self) -> tuple[Index, ...]:
+        return (*super().bound_indices, *self.reach)
 
 
 @functools.cache
@@ -66,11 +71,11 @@ def as_winograd(tensor: Contraction, target: Target) -> Winograd | None:
     if [index.extent for index in tensor.depth[:-1]] != [3, 3]:
         return None
     *taps, channel = tensor.depth
-    first_tap = scalars.substitute(tensor.left, dict.fromkeys(taps, 0))
-    slides = [next((row for row in tensor.rows if _slides_with(tensor.left, tap, row)), None) for tap in taps]
-    if slides[0] is None or slides[1] is None or slides[0] is slides[1]:
+    slides = [_sliding(tensor, tap) for tap in taps]
+    if slides[0] is None or slides[1] is None or slides[0][0] is slides[1][0]:
         return None
-    spatial = (slides[0], slides[1])
+    spatial, reach = zip(slides[0], slides[1], strict=True)
+    source = scalars.substitute(tensor.left, dict.fromkeys(taps, 0) | dict(zip(spatial, reach, strict=True)))
     side = min((0, *POINTS), key=lambda side: _cycles(tensor, spatial, side, target))
     if not side:
         return None
@@ -85,12 +90,18 @@ def as_winograd(tensor: Contraction, target: Target) -> Winograd | None:
     packed = packed_right(transformed, tensor.batch, target)
     fields = {field.name: getattr(tensor, field.name) for field in dataclasses.fields(tensor)}
     right = scalars.substitute(Load(packed, packed.position), {point: 0})
-    return Winograd(**fields | {"depth": (channel,), "left": first_tap, "right": right}, side=side, spatial=spatial)
+    fields |= {"depth": (channel,), "left": source, "right": right}
+    return Winograd(**fields, side=side, spatial=spatial, reach=reach)
 
 
-def _slides_with(left: scalars.Scalar, tap: Index, row: Index) -> bool:
-    """Whether a step of `tap` is the same as a step of `row`."""
-    return tap in left.free and scalars.substitute(scalars.substitute(left, {tap: 0}), {row: row + tap}) is left
+def _sliding(tensor: Contraction, tap: Index) -> tuple[Index, Index] | None:
+    """The row whose steps are the same as the tap's, and an index for their sum."""
+    for row in tensor.rows if tap in tensor.left.free else ():
+        reach = Index(row.extent + tap.extent - 1)
+        merged = scalars.substitute(tensor.left, {tap: 0, row: reach})
+        if scalars.substitute(merged, {reach: row + tap}) is tensor.left:
+            return row, reach
+    return None
 
 
 def _cycles(tensor: Contraction, spatial: Sequence[Index], side: int, target: Target) -> float:
@@ -166,14 +177,14 @@ def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
 def _transform_input(
     tensor: Winograd, scope: Scope, grid: Sequence[Index], zeros: Pointer, destination: Pointer, step: Size
 ) -> None:
-    rows, span, (down, along) = Rows.of(tensor), tensor.side + 2, tensor.spatial
+    rows, span, (down, along) = Rows.of(tensor), tensor.side + 2, tensor.reach
     assert rows is not None
     sources = stack(S64, span * span)
     with loop(span) as y, loop(span) as x:
         top, left = (scope.size(index * tensor.side) for index in grid)
         pixel = scope.bind(down, top + y).bind(along, left + x)
         # A patch that hangs over the edge needs nothing from past the last window.
-        present = pixel.all_nonnegative([*rows.bounds, *(index.extent + 1 - index for index in tensor.spatial)])
+        present = pixel.all_nonnegative([*rows.bounds, *(index.extent - 1 - index for index in tensor.reach)])
         address = (scope.buffers[rows.load.tensor] + pixel.size(rows.start)).address
         sources[y * span + x] = select(present, address, zeros.address)
     channel = Index(rows.channels)

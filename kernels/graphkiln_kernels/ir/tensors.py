@@ -201,6 +201,11 @@ class Contraction(Computed):
         return tuple(index for index in self.indices[:-1] if index not in self.right.free)
 
     @property
+    def bound_indices(self) -> tuple[Index, ...]:
+        """Those that the operands may use."""
+        return (*self.indices, *self.depth)
+
+    @property
     def has_epilogue(self) -> bool:
         return not isinstance(self.epilogue, Accumulated)
 

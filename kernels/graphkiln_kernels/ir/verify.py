@@ -42,7 +42,7 @@ def _check_tensor(tensor: Tensor) -> Iterator[str]:
         yield from _check_result(tensor, tensor.epilogue)
         if tensor.column in tensor.left.free or tensor.order[-1] != tensor.rank - 1:
             yield "its columns must be innermost, and unknown to the left operand"
-        if not (tensor.left.free | tensor.right.free) <= {*tensor.indices, *tensor.depth}:
+        if not (tensor.left.free | tensor.right.free) <= set(tensor.bound_indices):
             yield "an operand uses an index that nothing binds"
         for scalar in scalars.walk(tensor.left, tensor.right):
             yield from _check_scalar(scalar)

@@ -10,11 +10,11 @@ from graphkiln.types import DataType
 from graphkiln_kernels.cpu.emit import Source, call_for, emit_kernel
 from graphkiln_kernels.cpu.kernel import Argument
 from graphkiln_kernels.cpu.target import Target
-from graphkiln_kernels.ir import access, sizes
+from graphkiln_kernels.ir import access, scalars, sizes
 from graphkiln_kernels.ir.program import Program, in_order
 from graphkiln_kernels.ir.scalars import Fault, Load
 from graphkiln_kernels.ir.sizes import Size
-from graphkiln_kernels.ir.tensors import Computed, Constant, Folded, Map, Tensor
+from graphkiln_kernels.ir.tensors import Computed, Constant, Contraction, Folded, Map, Tensor
 
 from .plan import Blob, Plan, Port, Stage, Step
 
@@ -101,7 +101,11 @@ def _share_buffers(work: Sequence[Tensor], placed: Mapping[Tensor, int]) -> tupl
         return sizes.estimate(size, lambda _: TYPICAL_SIZE)
 
     for tensor in work:
-        if tensor not in placed:
+        dying = [operand for operand in tensor.operands if operand in homes and last_reader[operand] is tensor]
+        if tensor not in placed and (donor := next((x for x in dying if _can_overwrite(tensor, x)), None)):
+            homes[tensor] = homes[donor]
+            dying.remove(donor)
+        elif tensor not in placed:
             needed = tensor.byte_count
             if not free:
                 free.append(len(buffers))
@@ -110,5 +114,18 @@ def _share_buffers(work: Sequence[Tensor], placed: Mapping[Tensor, int]) -> tupl
             home = homes[tensor] = min(reversed(free), key=lambda home: abs(typical(buffers[home]) - typical(needed)))
             free.remove(home)
             buffers[home] = sizes.maximum(buffers[home], needed)
-        free += [homes[x] for x in tensor.operands if x in homes and last_reader[x] is tensor]
+        free += [homes[operand] for operand in dying]
     return buffers, homes
+
+
+def _can_overwrite(tensor: Tensor, operand: Tensor) -> bool:
+    """Whether each element of `operand` is read only to compute the one that replaces it, as a residual is."""
+    if isinstance(tensor, Contraction):
+        if any(load.tensor is operand for load in scalars.loads(tensor.left, tensor.right)):
+            return False
+    elif not isinstance(tensor, Map):
+        return False
+    own = tensor.offset(tensor.position)
+    reads = (load for load in scalars.loads(*tensor.expressions) if load.tensor is operand)
+    same_size = (operand.dtype.itemsize, operand.byte_count) == (tensor.dtype.itemsize, tensor.byte_count)
+    return same_size and all(access.offset(load) == own for load in reads)
