@@ -1,10 +1,13 @@
 """The `graphkiln` command."""
 
 import os
+import sys
+from typing import Annotated
 
 import typer
 
 from ._embedded import server_command
+from .errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -22,5 +25,23 @@ def serve(context: typer.Context) -> None:
     os.execv(command[0], command)
 
 
+@app.command()
+def demo(
+    sentences: Annotated[list[str] | None, typer.Argument(help="What to compare, instead of the samples.")] = None,
+    address: Annotated[str | None, typer.Option(help="A running server, instead of a private one.")] = None,
+) -> None:
+    """Fetch MiniLM from the model hub, embed some sentences, and print their similarities and the timings."""
+    from .demo import SENTENCES, embed_and_compare  # noqa: PLC0415 - the hub's client is slow to import
+
+    embed_and_compare(sentences or SENTENCES, address)
+
+
+def main() -> None:
+    try:
+        app(prog_name="graphkiln")
+    except Error as error:
+        sys.exit(f"graphkiln: {error}")
+
+
 if __name__ == "__main__":
-    app(prog_name="graphkiln")
+    main()

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-import grpc
 from numpy.typing import ArrayLike
 
 from . import wire
@@ -71,7 +70,7 @@ class Client:
         self, graph: Graph, policy: Policy | str = Policy.fusion, *, timeout: float | None = None
     ) -> list[Partition]:
         """The graph's partitions, in an order that can be run as it is."""
-        request = PartitionRequest(graph=wire.encode_graph(_checked(graph)), policy=Policy(policy).value)
+        request = PartitionRequest(graph=wire.encode_graph(_checked(graph)), policy=Policy(policy).number)
         reply = self._connected().call(SessionRequest(partition=request), Deadline(timeout))
         return [wire.decode_partition(message, graph) for message in reply.partition.partitions]
 

@@ -125,10 +125,10 @@ class Executable:
         temporaries = self._bind_inputs(inputs, execute.inputs, session, deadline)
         kept = self.outputs if keep is True else keep or ()
         execute.keep.extend(_port(self.outputs, key, "output").id for key in kept)
-        for key, destination in into.items():
+        for key, buffer in into.items():
             port = _port(self.outputs, key, "output")
-            if isinstance(destination, RemoteTensor):
-                execute.into[port.id] = destination.handle_in(session)
+            if isinstance(buffer, RemoteTensor):
+                execute.into[port.id] = buffer.handle_in(session)
 
         try:
             replies = session.call(request, deadline).execute.outputs

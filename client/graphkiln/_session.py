@@ -54,7 +54,7 @@ class Session:
         # A pool of its own, so that a new session does not inherit an old one's wait before reconnecting.
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", not is_local)]
         self._channel = grpc.insecure_channel(address, [*wire.CHANNEL_OPTIONS, *options])
-        open_stream = self._channel.stream_stream(
+        open_stream: grpc.StreamStreamMultiCallable[bytes, SessionResponse] = self._channel.stream_stream(
             f"/{wire.SERVICE}/Session", response_deserializer=SessionResponse.FromString
         )
         self._stream = open_stream(self._requests())

@@ -28,6 +28,11 @@ class Named(enum.Enum):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def number(self) -> Any:
+        """Its value, typed so that protobuf's own enums take it."""
+        return self._value_
+
 
 class DataType(Named):
     undef = 0
@@ -90,8 +95,8 @@ _EQUIVALENTS: dict[DataType, tuple[Any, int]] = {
     DataType.u4: (ml_dtypes.uint4, 21),
     DataType.s4: (ml_dtypes.int4, 22),
 }
-_NUMPY = {dtype: np.dtype(numpy) for dtype, (numpy, _) in _EQUIVALENTS.items()}
-_FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()}
+_NUMPY: dict[DataType, np.dtype[Any]] = {dtype: np.dtype(numpy) for dtype, (numpy, _) in _EQUIVALENTS.items()}
+_FROM_NUMPY: dict[DataType, np.dtype[Any]] = {numpy: dtype for dtype, numpy in _NUMPY.items()}
 _FROM_ONNX = {number: dtype for dtype, (_, number) in _EQUIVALENTS.items()}
 
 

@@ -49,7 +49,7 @@ def chunks(array: NDArray[Any]) -> Iterator[bytes]:
 
 
 def header(array: NDArray[Any], port: int = 0) -> messages.Tensor:
-    return messages.Tensor(id=port, data_type=DataType.of(array.dtype).value, dims=array.shape)
+    return messages.Tensor(id=port, data_type=DataType.of(array.dtype).number, dims=array.shape)
 
 
 def encode_array(array: NDArray[Any], port: int = 0) -> messages.Tensor:
@@ -74,12 +74,12 @@ def encode_logical(tensor: LogicalTensor | None) -> messages.LogicalTensor:
     dims = [messages.Dim(name=dim) if isinstance(dim, str) else messages.Dim(size=dim) for dim in tensor.shape or ()]
     return messages.LogicalTensor(
         id=tensor.id,
-        data_type=tensor.dtype.value,
+        data_type=tensor.dtype.number,
         shape=None if tensor.shape is None else messages.Shape(dims=dims),
-        layout_type=tensor.layout_type.value,
+        layout_type=tensor.layout_type.number,
         strides=[min(step, (1 << 63) - 1) for step in tensor.strides or ()],
         layout_id=tensor.layout_id,
-        property_type=tensor.property_type.value,
+        property_type=tensor.property_type.number,
         name=tensor.name,
     )
 
@@ -140,7 +140,7 @@ def _encode_op(op: Op) -> messages.Op:
         id=op.id, name=op.name, inputs=map(encode_logical, op.inputs), outputs=map(encode_logical, op.outputs)
     )
     if isinstance(op.kind, OpKind):
-        message.op_kind = op.kind.value
+        message.op_kind = op.kind.number
     else:
         message.operator.CopyFrom(messages.Operator(**vars(op.kind)))
     for name, value in op.attributes.items():
@@ -174,8 +174,8 @@ def _decode_op(message: messages.Op) -> Op:
 def encode_graph(graph: Graph) -> messages.Graph:
     """Without its constants, which travel in their own ways."""
     return messages.Graph(
-        engine_kind=graph.engine.value,
-        fpmath_mode=graph.fpmath_mode.value,
+        engine_kind=graph.engine.number,
+        fpmath_mode=graph.fpmath_mode.number,
         fpmath_applies_to_integers=graph.fpmath_applies_to_integers,
         ops=map(_encode_op, graph.ops),
         inputs=map(encode_logical, graph.inputs),

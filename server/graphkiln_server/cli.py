@@ -18,11 +18,12 @@ from graphkiln.errors import Error, InvalidArguments
 from graphkiln_kernels.cpu.target import runnable_targets
 
 from .runtime.registry import Registry
-from .runtime.workers import when_parent_exits
 from .service.server import is_local, listening
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
+PARENT_POLL_SECONDS = 0.1
+CACHE_FOLDER = platformdirs.user_cache_path("graphkiln")
 # glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD. Freed tensors and chunks then stay in the heap,
 # where the next call finds pages that are already mapped.
 MALLOC_SETTINGS = {-3: 32 << 20, -1: 128 << 20}
@@ -35,7 +36,7 @@ def serve(
     ] = "127.0.0.1:50051",
     cache_dir: Annotated[
         Path, typer.Option(envvar="GRAPHKILN_CACHE_DIR", help="Where executables are kept between runs.")
-    ] = platformdirs.user_cache_path("graphkiln"),
+    ] = CACHE_FOLDER,
     threads: Annotated[
         int, typer.Option(envvar="GRAPHKILN_THREADS", min=1, max=1024, help="Threads for one execution.")
     ] = len(os.sched_getaffinity(0)),
@@ -54,8 +55,6 @@ def serve(
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    if parent is not None:
-        when_parent_exits(parent, stop.set)
     try:
         targets = runnable_targets()
         if not targets or (target and target not in targets):
@@ -67,12 +66,12 @@ def serve(
             print(f"graphkiln is listening on {address}", flush=True)
             registry.warm_up()
             gc.freeze()
-            stop.wait()
+            # Asking works however the parent dies, and whichever of its threads or children remain.
+            while not stop.wait(PARENT_POLL_SECONDS if parent else None) and os.getppid() == parent:
+                pass
     except Error as error:
         sys.exit(f"graphkiln: {error}")
     if parent is not None:
         # The parent made this folder for the socket, and may have died without removing it.
         with contextlib.suppress(OSError):
             Path(listen.removeprefix("unix:")).parent.rmdir()
-    # Threads may be waiting for compiles that will now never end.
-    os._exit(0)

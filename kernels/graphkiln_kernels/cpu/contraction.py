@@ -42,7 +42,7 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
     packed = panel.packed(scope, tensor)
     block_sums = kernel.scratch(F32, tallest * width)
     taps, channels = scope.size(rows.tap_count), scope.size(rows.channels)
-    deepest = at_most(share.tile_count * DEPTH_PER_TILE, target.level2_bytes // 4 // (width * F32.itemsize))
+    deepest = at_most(share.tile_count * DEPTH_PER_TILE, target.level2_bytes // 2 // (width * F32.itemsize))
     with pieces(taps, at_least(deepest // at_least(channels, 1), 1)) as some_taps, pieces(channels, deepest) as run:
         done, depth = some_taps.first * channels + run.first, some_taps.length * run.length
         is_last = (done + depth).equals(taps * channels)

@@ -6,7 +6,7 @@ Python's own loops unroll while a kernel is written; only those here become loop
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -21,6 +21,7 @@ from .values import (
     at_least,
     at_most,
     builder,
+    call,
     current_region,
     lift,
     llvm_type,
@@ -48,11 +49,18 @@ def function(module: Any, name: str, parameters: int) -> Iterator[list[Value]]:
         builder().ret_void()
 
 
+def _words(arguments: Sequence[Operand | Pointer]) -> list[Any]:
+    return [(argument.address if isinstance(argument, Pointer) else lift(argument)).raw for argument in arguments]
+
+
+def call_named(name: str, *arguments: Operand | Pointer) -> None:
+    """Call what `function` defined, in this module or another."""
+    call(name, None, *_words(arguments))
+
+
 def call_address(address: Value, *arguments: Operand | Pointer) -> None:
-    """Call what `function` defined."""
-    values = [(argument.address if isinstance(argument, Pointer) else lift(argument)).raw for argument in arguments]
-    signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-    builder().call(builder().inttoptr(address.raw, signature.as_pointer()), values)
+    signature = ir.FunctionType(ir.VoidType(), [llvm_type(S64)] * len(arguments))
+    builder().call(builder().inttoptr(address.raw, signature.as_pointer()), _words(arguments))
 
 
 def stack(dtype: DType, count: int) -> Pointer:

@@ -14,14 +14,17 @@ from ..ir.scalars import Fault
 from ..ir.sizes import Size, Symbol
 from ..ir.tensors import Attention, Contraction, Map, Tensor
 from ..ir.text import describe
+from . import squares, tiles
 from .attention import emit_attention
 from .contraction import emit_contraction
 from .kernel import TEAM_SIZE, Argument, Kernel, define_kernel
 from .maps import emit_map
 from .target import Target
 from .team import define_team
-from .tiles import define_tiles
 from .winograd import Winograd, emit_winograd
+
+# What kernels import from the support code.
+SHARED_ROUTINES = (tiles.TABLE_NAME, squares.ROUTINE_NAME)
 
 TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
     Map: emit_map,
@@ -70,8 +73,9 @@ def emit_kernel(tensor: Tensor, call: Call, target: Target) -> Source:
 
 
 def emit_support(target: Target) -> list[str]:
-    """What every executable shares: the thread team, and the register tiles."""
+    """What every executable shares: the thread team, and the routines that kernels call."""
     modules = [ir.Module(), ir.Module()]
     define_team(modules[0], target)
-    define_tiles(modules[1], target)
+    squares.define_transpose(modules[0], target.lanes)
+    tiles.define_tiles(modules[1], target)
     return [str(module) for module in modules]

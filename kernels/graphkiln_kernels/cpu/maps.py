@@ -9,10 +9,11 @@ from ..ir import access, scalars, sizes
 from ..ir.scalars import Inside, Load, Lookup, Reduce, Scalar
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Map, Private
-from .control import loop, pieces, stack
+from . import squares
+from .control import loop, pieces
 from .kernel import Kernel
 from .scope import Scope, contiguous_index
-from .values import Pointer, Value, at_most, transpose
+from .values import Pointer, Value, at_most
 
 # Elements in a unit of work: enough to hide the cost of claiming it.
 UNIT_ELEMENTS = 8192
@@ -106,7 +107,9 @@ class Nest:
             self.stages.append((private, value, kernel.scratch(value.dtype, ROWS_AT_ONCE * private.element_count)))
             return private
 
-        while reduce := next((x for x in _unconditional(self.body) if isinstance(x, Reduce) and lane not in x.free), None):
+        while reduce := next(
+            (x for x in _unconditional(self.body) if isinstance(x, Reduce) and lane not in x.free), None
+        ):
             value = scalars.substitute(reduce.body, {reduce.indices[0]: lane})
             whole_row = len(reduce.indices) == 1 and reduce.indices[0] in passes and lane in value.free
             if can_keep and whole_row and not isinstance(value, Load) and value in _unconditional(self.body):
@@ -114,7 +117,7 @@ class Nest:
                 uses = {scalars.substitute(value, {lane: at}): Load(row, (at,)) for at in (*passes, lane)}
             else:
                 uses = {reduce: Load(stage(reduce), ())}
-            self.body = scalars.rewrite(self.body, uses.get)
+            self.body = scalars.replace(self.body, uses)
 
     def emit_whole(self, scope: Scope, result: Pointer) -> None:
         """All of the work, on this thread."""
@@ -141,17 +144,17 @@ class Nest:
             return
         index, *rest = indices
         count = self.counts.get(index, index.extent)
-        squares = self._load_squares(scope, body, scope.size(count)) if index is self.across else {}
+        turned = self._load_squares(scope, body, scope.size(count)) if index is self.across else {}
         for scalar in _unconditional(body):
             if scalar.free.isdisjoint(indices):
                 scope.evaluate(scalar)
         if index is self.lane:
-            for vector in scope.vectors(index, count):
+            for vector in scope.vectors(index, count, unroll=not rest):
                 self._emit_loops(vector, rest, body, result, offset)
             return
         with loop(scope.size(count)) as step:
             scope = scope.bind(index, step)
-            for load, square in squares.items():
+            for load, square in turned.items():
                 scope = scope.bind(load, (square + step * scope.lanes).load(scope.lanes))
             self._emit_loops(scope, rest, body, result, offset)
 
@@ -159,20 +162,15 @@ class Nest:
         """Read along `across`, where memory is contiguous, and turn the vectors to run along the lane."""
         assert self.across is not None
         assert scope.lane is not None
-        lane, lanes = scope.lane, scope.lanes
-        last = scope.size(self.counts.get(lane.index, lane.index.extent)) - 1
-        mask = None if self.counts.get(self.across, self.across.extent) == lanes else scope.first_lanes(count)
-        squares = {}
+        lane = scope.lane
+        rows = scope.size(self.counts.get(lane.index, lane.index.extent)) - lane.first
+        found = {}
         for load in _transposed_loads(body, lane.index, self.across):
+            corner = scope.size(sizes.substitute(access.offset(load), {lane.index: 0, self.across: 0}))
             step = scope.size(access.stride(load, lane.index) or 0)
-            start = scope.size(sizes.substitute(access.offset(load), {lane.index: 0, self.across: 0}))
-            # Lanes past the end read the last row again.
-            rows = [at_most(lane.first + row, last) if lane.mask else lane.first + row for row in range(lanes)]
-            vectors = [(scope.buffers[load.tensor] + start + row * step).load(lanes, mask) for row in rows]
-            squares[load] = stack(load.dtype, lanes * lanes)
-            for number, vector in enumerate(transpose(vectors)):
-                (squares[load] + number * lanes).store(vector)
-        return squares
+            source = scope.buffers[load.tensor] + corner + lane.first * step
+            found[load] = squares.transposed(source, step, rows, count, scope.lanes)
+        return found
 
 
 def _unconditional(root: Scalar) -> list[Scalar]:
@@ -208,7 +206,7 @@ def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:
 
 def _transposed_loads(body: Scalar, lane: Index, across: Index) -> Iterator[Load]:
     for load in _unconditional(body):
-        if isinstance(load, Load) and access.stride(load, across) == 1:
+        if isinstance(load, Load) and load.dtype.itemsize == squares.ELEMENT_BYTES and access.stride(load, across) == 1:
             step = access.stride(load, lane)
             if step is not None and step not in (0, 1) and across not in sizes.indices_in(step):
                 yield load

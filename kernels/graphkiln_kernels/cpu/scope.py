@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..ir import access, scalars, sizes
-from ..ir.scalars import S32, Apply, Fault, Inside, Literal, Load, Lookup, Operation, Reduce, Scalar, SizeValue
+from ..ir.scalars import Apply, Fault, Inside, Literal, Load, Lookup, Operation, Reduce, Scalar, SizeValue
 from ..ir.sizes import Extreme, Index, Quotient, Size, Symbolic
 from ..ir.tensors import Tensor
 from . import functions
 from .control import Variable, loop, when
-from .values import Operand, Pointer, Value, at_least, at_most, constant, lift, ramp, select
+from .values import Operand, Pointer, Value, at_least, at_most, constant, first_lanes, lift, ramp, select
 
 # Up to this many vectors, straight-line code beats a loop.
 UNROLLED_VECTORS = 4
@@ -69,14 +69,11 @@ class Scope:
         scope = self.bind(index, ramp(self.lanes) + first)
         return dataclasses.replace(scope, lane=Lane(index, lift(first), mask))
 
-    def first_lanes(self, count: Value) -> Value:
-        return ramp(self.lanes, S32) < at_most(count, self.lanes).to(S32)
-
     def vectors(self, index: Index, count: Size, start: Operand = 0, *, unroll: bool = True) -> Iterator[Scope]:
         """Cover `count` steps of `index`. The caller's loop body is written once for each scope yielded."""
         if isinstance(count, int) and count <= (UNROLLED_VECTORS if unroll else 1) * self.lanes:
             for first in range(0, count, self.lanes):
-                mask = self.first_lanes(lift(count - first)) if count - first < self.lanes else None
+                mask = first_lanes(count - first, self.lanes) if count - first < self.lanes else None
                 yield self.vector(index, lift(start) + first, mask)
             return
         length = self.size(count)
@@ -85,7 +82,7 @@ class Scope:
             yield self.vector(index, done + start)
         if not _is_multiple(count, self.lanes):
             with when(whole < length):
-                yield self.vector(index, whole + start, self.first_lanes(length - whole))
+                yield self.vector(index, whole + start, first_lanes(length - whole, self.lanes))
 
     def _recall(self, subject: Scalar | Symbolic) -> Value | None:
         value = self.known.get(subject)

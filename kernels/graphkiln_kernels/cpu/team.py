@@ -34,6 +34,7 @@ class Shared(enum.IntEnum):
     SCRATCH_STEP = 5
     CONTROL = 6
     STOPPING = 7
+    PATIENCE = 8
     UNFINISHED = SPACING
     WORDS = 2 * SPACING
 
@@ -61,8 +62,10 @@ class Step(enum.IntEnum):
     WORDS = 4
 
 
-# How long an idle member spins before it sleeps, in pauses of some 25 ns.
-SPINS = 4000
+# How long an idle member spins before it sleeps, in pauses of some 20 ns. Between calls it is
+# brief, as the threads that carry the reply need the core.
+SPINS_IN_A_CALL = 20_000
+SPINS_BETWEEN_CALLS = 200
 _LOW_HALF = (1 << 32) - 1
 
 
@@ -140,6 +143,7 @@ def _define_lead(module: Any, target: Target) -> None:
     with function(module, "lead", 3) as (address, steps, step_count), _denormals_flushed(target):
         team = Pointer.at(address, S64)
         size, control = team[Shared.SIZE], Pointer.at(team[Shared.CONTROL], S64)
+        _update("xchg", team + Shared.PATIENCE, SPINS_IN_A_CALL)
         with loop(step_count) as number, when(_read(control + Control.FAULT).equals(0)):
             step = Pointer.at(steps, S64) + number * Step.WORDS
             started = _ticks()
@@ -157,6 +161,7 @@ def _define_lead(module: Any, target: Target) -> None:
             with loop_while(lambda: _read(team + Shared.UNFINISHED) > 0):
                 _pause(target)
             step[Step.TICKS] = _ticks() - started
+        _update("xchg", team + Shared.PATIENCE, SPINS_BETWEEN_CALLS)
 
 
 def _ticks() -> Value:
@@ -171,11 +176,11 @@ def _wake(member: Pointer) -> None:
 def _define_follow(module: Any, target: Target) -> None:
     with function(module, "follow", 2) as (address, number), _denormals_flushed(target):
         team = Pointer.at(address, S64)
-        member, idle = _member(team, number), Variable(lift(SPINS))
+        member, idle = _member(team, number), Variable(lift(0))
         with loop_while(lambda: _read(team + Shared.STOPPING).equals(0)):
             idle.value = select(_work(team, number) > 0, 0, idle.value + 1)
             _pause(target)
-            with when(idle.value > SPINS):
+            with when(idle.value > _read(team + Shared.PATIENCE)):
                 _update("xchg", member + Member.ASLEEP, 1)
                 # Work dealt before the flag was up would wake nobody. At worst this costs a spare wake.
                 with when(~_has_units(_read(member + Member.RANGE))):

@@ -16,7 +16,7 @@ from llvmlite import ir
 from ..ir.scalars import F32, S64, U8
 from .control import Variable, call_address, function, loop, when
 from .target import CACHE_LINE, Target
-from .values import POINTER, Operand, Pointer, Value, builder, constant, fma, lift
+from .values import POINTER, Operand, Pointer, Value, builder, constant, fma, opaque
 
 TABLE_NAME = "graphkiln_tiles"
 UNROLL = 4
@@ -67,18 +67,19 @@ def _define_tile(module: Any, rows: int, vectors: int, lanes: int) -> Any:
         with when(accumulate > 0):
             for cell, total in pairs:
                 total.value = cell.load(lanes)
-        right_done, ahead_done = Variable(lift(0)), Variable(lift(0))
+        # These two step opaquely, or LLVM would give each of their uses a register, and spill.
+        right_at, ahead_at = Variable(right), Variable(ahead)
         # Enough requests to fetch as much as half of what the tile reads.
         requests = max(UNROLL * vectors * lanes * F32.itemsize // CACHE_LINE // 2, 1)
 
         def step(sources: list[Pointer], k: Value) -> None:
-            panel_row = Pointer.at(right, F32) + right_done.value
+            panel_row = Pointer.at(right_at.value, F32)
             rights = [(panel_row + j * lanes).load(lanes) for j in range(vectors)]
             for source, row in zip(sources, totals, strict=True):
                 splat = source[k].spread(lanes)
                 for total, vector in zip(row, rights, strict=True):
                     total.value = fma(splat, vector, total.value)
-            right_done.value += right_step
+            right_at.value = opaque(right_at.value + right_step * F32.itemsize)
 
         spacing = ahead_step * UNROLL // requests
         with loop(taps) as tap:
@@ -87,8 +88,8 @@ def _define_tile(module: Any, rows: int, vectors: int, lanes: int) -> Any:
             with loop(depth & -UNROLL, step=UNROLL) as k:
                 for turn in range(UNROLL):
                     for _ in range(turn, requests, UNROLL):
-                        (Pointer.at(ahead, U8) + ahead_done.value).prefetch()
-                        ahead_done.value += spacing
+                        Pointer.at(ahead_at.value, U8).prefetch()
+                        ahead_at.value = opaque(ahead_at.value + spacing)
                     step(sources, k + turn)
             with loop(depth, start=depth & -UNROLL) as k:
                 step(sources, k)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -31,6 +32,7 @@ def builder() -> Any:
     return current_region.get().builder
 
 
+@functools.cache
 def llvm_type(dtype: DType, lanes: int = 1) -> Any:
     if dtype.kind == "f":
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
@@ -134,7 +136,7 @@ class Value:
         if self.lanes == lanes:
             return self
         assert self.lanes == 1
-        single = builder().insert_element(llvm_type(self.dtype, lanes)(None), self.raw, constant(0, S32).raw)
+        single = builder().insert_element(llvm_type(self.dtype, lanes)(ir.Undefined), self.raw, constant(0, S32).raw)
         vector = Value(single, self.dtype, lanes)
         return shuffle(vector, vector, [0] * lanes)
 
@@ -215,31 +217,32 @@ def at_least(value: Operand, limit: Operand) -> Value:
     return select(limit > value, limit, value)
 
 
+def opaque(value: Value) -> Value:
+    """The same scalar, which LLVM must keep in one register and cannot derive from others."""
+    signature = ir.FunctionType(value.raw.type, [value.raw.type])
+    return Value(builder().asm(signature, "", "=r,0", [value.raw], side_effect=False), value.dtype)
+
+
+@functools.cache
+def _integers(numbers: Sequence[int], dtype: DType) -> Any:
+    """Cached, as llvmlite is slow to build and print a vector, and a few make up most of them."""
+    return llvm_type(dtype, len(numbers))(list(numbers))
+
+
 def ramp(lanes: int, dtype: DType = S64) -> Value:
     """The vector 0, 1, 2, ..."""
-    return Value(llvm_type(dtype, lanes)(list(range(lanes))), dtype, lanes)
+    return Value(_integers(range(lanes), dtype), dtype, lanes)
+
+
+def first_lanes(count: Operand, lanes: int) -> Value:
+    return ramp(lanes, S32) < at_most(count, lanes).to(S32)
 
 
 def shuffle(first: Value, second: Value, picks: Sequence[int]) -> Value:
     """The chosen lanes of two vectors laid end to end."""
     if len(picks) == 1:
         return Value(builder().extract_element(first.raw, constant(picks[0], S32).raw), first.dtype)
-    chosen = llvm_type(S32, len(picks))(list(picks))
-    return Value(builder().shuffle_vector(first.raw, second.raw, chosen), first.dtype, len(picks))
-
-
-def transpose(rows: Sequence[Value]) -> list[Value]:
-    """A square of vectors, flipped. Each round swaps the off-diagonal blocks of one size."""
-    result, lanes = list(rows), len(rows)
-    block = lanes // 2
-    while block:
-        low = [lane - block + lanes if lane & block else lane for lane in range(lanes)]
-        high = [lane + lanes if lane & block else lane + block for lane in range(lanes)]
-        for row in (row for row in range(lanes) if not row & block):
-            pair = result[row], result[row + block]
-            result[row], result[row + block] = shuffle(*pair, low), shuffle(*pair, high)
-        block //= 2
-    return result
+    return Value(builder().shuffle_vector(first.raw, second.raw, _integers(tuple(picks), S32)), first.dtype, len(picks))
 
 
 @dataclass(eq=False)

@@ -57,13 +57,14 @@ class Operation(enum.Enum):
 COMPARISONS = {Operation.LESS, Operation.LESS_EQUAL, Operation.EQUAL}
 
 
-class _Interned(type):
-    instances: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+_INSTANCES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 
+
+class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
-        if (found := cls.instances.get(key)) is None:
-            found = cls.instances[key] = super().__call__(*fields)
+        if (found := _INSTANCES.get(key)) is None:
+            found = _INSTANCES[key] = super().__call__(*fields)
         return found
 
 
@@ -409,6 +410,10 @@ def rewrite(root: Scalar, rule: Callable[[Scalar], Scalar | None]) -> Scalar:
         return scalar if children == scalar.children else scalar.rebuild(children, scalar.own_sizes)
 
     return visit(root)
+
+
+def replace(root: Scalar, replacements: Mapping[Any, Scalar]) -> Scalar:
+    return rewrite(root, replacements.get)
 
 
 def rewrite_loads(root: Scalar, rule: Callable[[Load], Scalar | None]) -> Scalar:

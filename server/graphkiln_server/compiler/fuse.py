@@ -240,7 +240,7 @@ def _rebuild(program: Program, decisions: Decisions) -> Program:
         if tensor in decisions.epilogues:
             assert isinstance(tensor, Map)
             source, load, inverse = decisions.epilogues[tensor]
-            body = scalars.rewrite(resolved(tensor.body), {load: Accumulated(source.dtype)}.get)
+            body = scalars.replace(resolved(tensor.body), {load: Accumulated(source.dtype)})
             fused = dataclasses.replace(
                 source.rewritten(resolved),
                 dtype=tensor.dtype,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from graphkiln.errors import Error, InvalidGraph, InvalidGraphOp
 from graphkiln.graph import Graph, LogicalTensor, Op
-from graphkiln.types import DataType, OpKind
+from graphkiln.types import OpKind
 
 from ..ops import find_schema
 
@@ -55,8 +55,6 @@ def analyze(graph: Graph) -> Structure:
     inputs = [number for number in tensors if number not in producers]
     if produced := next((tensor for tensor in graph.inputs if tensor.id in producers), None):
         raise InvalidGraph(f"{produced.label} is an input, but {producers[produced.id].label} produces it")
-    if untyped := next((tensors[number] for number in inputs if tensors[number].dtype is DataType.undef), None):
-        raise InvalidGraph(f"nothing produces {untyped.label}, and it has no data type to be an input with")
 
     consumed = {tensor.id for op in graph.ops for tensor in filter(None, op.inputs)}
     marked = [tensor.id for op in graph.ops if op.kind is OpKind.End for tensor in filter(None, op.inputs)]

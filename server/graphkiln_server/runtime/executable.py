@@ -75,7 +75,7 @@ class Executable:
             raise InvalidArguments(f"these inputs are missing: {', '.join(missing)}") from None
         if len(inputs) > len(arrays):
             raise InvalidArguments(f"tensor {min(inputs.keys() - self._input_ids)} is not an input of this executable")
-        return arrays, self._sizing(*[(array.dtype.value, array.shape) for array in arrays])
+        return arrays, self._sizing(*[(array.dtype.number, array.shape) for array in arrays])
 
     def run(self, inputs: Sequence[Array], sizing: Sizing, cancellation: Cancellation) -> list[Array]:
         outputs = [Array(dtype, shape, Buffer.allocate(count, "an output")) for dtype, shape, count in sizing.outputs]

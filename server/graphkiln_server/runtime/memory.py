@@ -39,12 +39,12 @@ class Buffer:
         """From the heap, where pages that were just freed are ready for use."""
         check_size(count, purpose)
         data = np.empty(count + ALIGNMENT, np.uint8)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(data))
+        address = ctypes.addressof(ctypes.c_char.from_buffer(data.data))
         skip = -address % ALIGNMENT
         return Buffer(data[skip : skip + count], address + skip)
 
     @staticmethod
-    def holding(data: bytes | NDArray[np.uint8], purpose: str) -> Buffer:
+    def holding(data: bytes | memoryview, purpose: str) -> Buffer:
         buffer = Buffer.allocate(len(data), purpose)
         buffer.bytes.data[:] = data
         return buffer

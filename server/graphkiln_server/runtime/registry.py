@@ -15,7 +15,7 @@ from pathlib import Path
 import cachetools
 import llvmlite
 
-from graphkiln.errors import InvalidArguments, NotFound
+from graphkiln.errors import Error, InvalidArguments, NotFound
 from graphkiln_kernels.cpu.kernel import TEAM_SIZE
 from graphkiln_kernels.cpu.target import Target
 
@@ -88,7 +88,13 @@ class Registry:
 
     def warm_up(self) -> None:
         """Get the team ready while the first client is still loading its model."""
-        threading.Thread(target=lambda: self.team, name="warm up", daemon=True).start()
+
+        def start() -> None:
+            # The first call that needs the team meets the same failure, and reports it.
+            with contextlib.suppress(Error):
+                _ = self.team
+
+        threading.Thread(target=start, name="warm up").start()
 
     def share_constant(self, digest: bytes, buffer: Buffer) -> Buffer:
         """The one buffer with this content."""

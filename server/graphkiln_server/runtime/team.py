@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from graphkiln_kernels.cpu.emit import SHARED_ROUTINES
 from graphkiln_kernels.cpu.native import Library
 from graphkiln_kernels.cpu.team import Control, Member, Shared
-from graphkiln_kernels.cpu.tiles import TABLE_NAME
 
 from .cancellation import Cancellation
 from .memory import MAX_BYTES, Buffer
@@ -27,8 +27,8 @@ class Team:
 
     def __init__(self, support: Sequence[bytes], size: int) -> None:
         self.size = size
-        self._library = Library(support, ["prepare", "lead", "follow", "stop", TABLE_NAME], {})
-        self.imports = {TABLE_NAME: self._library[TABLE_NAME]}
+        self._library = Library(support, ["prepare", "lead", "follow", "stop", *SHARED_ROUTINES], {})
+        self.imports = {name: self._library[name] for name in SHARED_ROUTINES}
         self._state = Buffer.map((Shared.WORDS + size * Member.WORDS) * 8, "the thread team")
         self._words = self._state.bytes.data.cast("q")
         self._words[Shared.SIZE] = size
@@ -45,7 +45,7 @@ class Team:
         for thread in self._followers:
             thread.start()
 
-    def _function(self, name: str, parameters: int) -> ctypes._CFuncPtr:
+    def _function(self, name: str, parameters: int) -> Callable[..., None]:
         return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * parameters)(self._library[name])
 
     @property

@@ -1,20 +1,22 @@
-"""The processes that compile. LLVM holds one lock and can abort, so it never runs in the server."""
+"""The processes that compile. LLVM holds one lock and can abort, so it never runs in the server.
+
+Each task is forked from a process that has the compiler imported, so it starts at once, shares no
+state with other tasks, and gives all of its memory back.
+"""
 
 from __future__ import annotations
 
-import concurrent.futures
-import contextlib
 import multiprocessing
 import os
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import pebble
 
-from graphkiln.errors import Internal, Overloaded
+from graphkiln.errors import Internal, Overloaded, Unavailable
 from graphkiln_kernels.cpu.emit import emit_support
 from graphkiln_kernels.cpu.native import object_code
 from graphkiln_kernels.cpu.target import Target
@@ -23,89 +25,64 @@ from ..compiler.lower import Job
 from ..compiler.pipeline import compile_plan
 from .executable import Code
 
-Result = TypeVar("Result")
-
 MOST_WORKERS = 8
 TASK_SECONDS = 300
-# Workers are large, so they leave when there is nothing to compile.
-IDLE_SECONDS = 30
-PARENT_POLL_SECONDS = 0.1
+
+_CONTEXT: Any = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload([__name__])
 
 
-def when_parent_exits(parent: int, action: Callable[[], object]) -> None:
-    """This works however the parent dies, and whichever of its threads or children remain."""
+@pebble.concurrent.process(timeout=TASK_SECONDS, context=_CONTEXT)
+def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
+    def leave_with_the_server() -> None:
+        server = multiprocessing.parent_process()
+        assert server is not None
+        server.join()
+        os._exit(1)
 
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(PARENT_POLL_SECONDS)
-        action()
-
-    threading.Thread(target=watch, name="parent watch", daemon=True).start()
-
-
-def _start_worker(server: int) -> None:
-    when_parent_exits(server, lambda: os._exit(1))
+    threading.Thread(target=leave_with_the_server, daemon=True).start()
     sys.setrecursionlimit(10_000)
+    return task(*arguments)
+
+
+def _object_codes(sources: Sequence[str], target: Target) -> list[bytes]:
+    return [object_code(source, target) for source in sources]
 
 
 class Workers:
     def __init__(self, count: int, target: Target) -> None:
         self._count, self._target = min(count, MOST_WORKERS), target
-        self._lock = threading.Lock()
-        self._pool: pebble.ProcessPool | None = None
-        self._users = 0
-        self._idle_timer = threading.Timer(IDLE_SECONDS, self.close)
+        self._room = threading.Semaphore(self._count)
+        self._starting, self._closed = threading.Lock(), False
+
+    def close(self) -> None:
+        with self._starting:
+            self._closed = True
+        for process in multiprocessing.active_children():
+            process.kill()
 
     def compile(self, job: Job) -> Code:
-        with self._running() as pool:
-            [(plan, sources)] = _run_all(pool, compile_plan, [job], self._target)
-            return Code(plan, dict(zip(sources, self._object_codes(pool, list(sources.values())), strict=True)))
+        plan, sources = self._run(compile_plan, job)
+        return Code(plan, dict(zip(sources, self._assemble(list(sources.values())), strict=True)))
 
     def compile_support(self) -> list[bytes]:
-        with self._running() as pool:
-            [sources] = _run_all(pool, emit_support, [self._target])
-            return self._object_codes(pool, sources)
+        return self._assemble(self._run(emit_support))
 
-    def _object_codes(self, pool: pebble.ProcessPool, sources: Sequence[str]) -> list[bytes]:
-        return _run_all(pool, object_code, sources, self._target)
+    def _assemble(self, sources: list[str]) -> list[bytes]:
+        count = max(min(self._count, len(sources)), 1)
+        with ThreadPoolExecutor(count) as threads:
+            shares = list(threads.map(lambda start: self._run(_object_codes, sources[start::count]), range(count)))
+        return [shares[number % count][number // count] for number in range(len(sources))]
 
-    @contextlib.contextmanager
-    def _running(self) -> Iterator[pebble.ProcessPool]:
-        with self._lock:
-            self._idle_timer.cancel()
-            self._users += 1
-            if self._pool is None or not self._pool.active:
-                context: Any = multiprocessing.get_context("spawn")
-                self._pool = pebble.ProcessPool(
-                    self._count, initializer=_start_worker, initargs=[os.getpid()], context=context
-                )
-            pool = self._pool
+    def _run(self, task: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            yield pool
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._idle_timer = threading.Timer(IDLE_SECONDS, self.close, kwargs={"only_if_idle": True})
-                    self._idle_timer.daemon = True
-                    self._idle_timer.start()
-
-    def close(self, only_if_idle: bool = False) -> None:
-        with self._lock:
-            if self._pool and not (only_if_idle and self._users):
-                self._pool.stop()
-                self._pool.join()
-                self._pool = None
-
-
-def _run_all(pool: pebble.ProcessPool, task: Callable[..., Result], items: Sequence[Any], *rest: Any) -> list[Result]:
-    futures = [pool.schedule(task, [item, *rest], timeout=TASK_SECONDS) for item in items]
-    try:
-        return [future.result() for future in futures]
-    except concurrent.futures.TimeoutError:
-        raise Overloaded(f"compiling took longer than the limit of {TASK_SECONDS} s") from None
-    except pebble.ProcessExpired as error:
-        raise Internal(f"the compiler's process died with status {error.exitcode}") from None
-    finally:
-        for future in futures:
-            future.cancel()
+            with self._room:
+                with self._starting:
+                    if self._closed:
+                        raise Unavailable("the server is stopping")
+                    future = _in_a_process(task, *arguments, self._target)
+                return future.result()
+        except TimeoutError:
+            raise Overloaded(f"compiling took longer than the limit of {TASK_SECONDS} s") from None
+        except pebble.ProcessExpired as error:
+            raise Internal(f"the compiler's process died with status {error.exitcode}") from None

@@ -90,7 +90,7 @@ class Execution:
         response.SetInParent()
         room = wire.CHUNK_BYTES
         for port, array in zip(self._executable.output_ids, outputs, strict=True):
-            message = response.outputs.add(id=port, data_type=array.dtype.value, dims=array.shape)
+            message = response.outputs.add(id=port, data_type=array.dtype.number, dims=array.shape)
             if port in self._into:
                 message.handle = self._into[port]
                 self._holdings.replace(message.handle, array)

@@ -17,7 +17,7 @@ from ..runtime.registry import Registry
 
 
 def header(array: Array, port: int = 0, **content: object) -> graph_pb2.Tensor:
-    return graph_pb2.Tensor(id=port, data_type=array.dtype.value, dims=array.shape, **content)  # type: ignore[arg-type]
+    return graph_pb2.Tensor(id=port, data_type=array.dtype.number, dims=array.shape, **content)  # type: ignore[arg-type]
 
 
 def decode_tensor(message: graph_pb2.Tensor, holdings: Holdings) -> Array:
@@ -27,7 +27,7 @@ def decode_tensor(message: graph_pb2.Tensor, holdings: Holdings) -> Array:
         array = wire.decode_array(message)
     except InvalidArguments as error:
         raise InvalidArguments(f"tensor {message.id}: {error}") from None
-    return Array(DataType(message.data_type), array.shape, Buffer.holding(array.reshape(-1).view("B"), "an input"))
+    return Array(DataType(message.data_type), array.shape, Buffer.holding(array.reshape(-1).view("B").data, "an input"))
 
 
 class Upload:

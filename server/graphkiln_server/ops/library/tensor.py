@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from graphkiln.errors import InvalidDataType, InvalidShape, Unimplemented
 from graphkiln.types import MAX_RANK, DataType
-from graphkiln_kernels.ir import scalars, tensors
+from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.scalars import DType, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Shape, Size
 
@@ -130,7 +132,7 @@ def check_shape(shape: Sequence[Size]) -> None:
     for extent in shape:
         require(extent, "a dimension would be {}, which is negative", extent)
     # Empty axes count as one, as their neighbours still make strides.
-    count = functools.reduce(lambda total, extent: total * (extent or 1), shape, 1)
+    count = sizes.product(extent or 1 for extent in shape)
     require(MAX_ELEMENTS - count, f"a tensor of {{}} elements is over the limit of {MAX_ELEMENTS}", count)
 
 
@@ -140,7 +142,7 @@ def compute(shape: Sequence[Size], element: Callable[[Shape], Scalar]) -> Tensor
     return Tensor(tensors.compute(shape, element, origins=(current.get().op_id,)))
 
 
-def full(shape: Sequence[Size], value: float, dtype: DType) -> Tensor:
+def full(shape: Sequence[Size], value: float | np.generic, dtype: DType) -> Tensor:
     return compute(shape, lambda _: scalars.literal(value, dtype))
 
 

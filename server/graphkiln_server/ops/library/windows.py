@@ -74,7 +74,7 @@ def slides(
             raise InvalidShape(f"{name} must have {count} entries for {x}, not {len(column)}")
     for taps in kernel:
         require(taps - 1, "a kernel dimension must be at least 1, not {}", taps)
-    found = [Slide(*fields) for fields in zip(x.shape[2:], *columns.values(), strict=True)]  # type: ignore[arg-type]
+    found = [Slide(*fields) for fields in zip(x.shape[2:], *columns.values(), strict=True)]
     return [_padded_automatically(slide, auto_pad) for slide in found]
 
 

@@ -1,0 +1,110 @@
+"""The plain calls, as a client made from the protos alone would use them."""
+
+import grpc
+import numpy as np
+import pytest
+
+from graphkiln.v1 import graph_pb2 as graph
+from graphkiln.v1 import service_pb2 as service
+
+F32 = graph.DATA_TYPE_F32
+WEIGHTS = np.arange(600, dtype=np.float32)
+
+
+@pytest.fixture(scope="module")
+def call(address):
+    def invoke(name, *requests):
+        method = service.DESCRIPTOR.services_by_name["GraphService"].methods_by_name[name]
+        shape = "_".join(
+            "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
+        )
+        parse = getattr(service, method.output_type.name).FromString
+        stub = getattr(channel, shape)(f"/graphkiln.v1.GraphService/{name}", lambda m: m.SerializeToString(), parse)
+        reply = stub(iter(requests) if method.client_streaming else requests[0], timeout=60)
+        return list(reply) if method.server_streaming else reply
+
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        yield invoke
+
+
+def addition(**constant):
+    shape = graph.Shape(dims=[graph.Dim(size=600)])
+    ports = [graph.LogicalTensor(id=number, data_type=F32, shape=shape) for number in range(3)]
+    op = graph.Op(op_kind=graph.OP_KIND_ADD, inputs=ports[:2], outputs=ports[2:])
+    return graph.Graph(ops=[op], constants=[graph.Tensor(id=1, data_type=F32, dims=[600], **constant)])
+
+
+@pytest.fixture(scope="module")
+def executable_id(call):
+    return call("Compile", service.CompileRequest(graph=addition(data=WEIGHTS.tobytes()))).compiled.id
+
+
+def upload(*chunks, dims=(600,)):
+    first = service.UploadRequest(tensor=graph.Tensor(data_type=F32, dims=dims))
+    return [first, *(service.UploadRequest(chunk=chunk) for chunk in chunks)]
+
+
+def test_every_operation_is_a_plain_call_and_needs_no_hash(call, executable_id):
+    handle = call("Upload", *upload(WEIGHTS[:7].tobytes(), WEIGHTS[7:].tobytes())).tensor.handle
+    assert len(call("Partition", service.PartitionRequest(graph=addition())).partitions) == 1
+    assert call("Compile", service.CompileRequest(graph=addition(handle=handle))).compiled.id == executable_id
+    assert list(call("Query", service.QueryRequest(executable_id=executable_id)).compiled.outputs[0].strides) == [1]
+
+    request = service.ExecuteRequest(executable_id=executable_id, inputs=[graph.Tensor(handle=handle)], keep=[2])
+    [result] = call("Execute", request).outputs
+    [reply] = call("Download", service.DownloadRequest(handle=result.handle))
+    assert reply.chunk == (2 * WEIGHTS).tobytes()
+
+    call("Free", service.FreeRequest(handles=[handle, result.handle]))
+    assert refusal(call, "Download", service.DownloadRequest(handle=handle))[:2] == ("NOT_FOUND", "TENSOR_LOST")
+
+
+def refusal(call, name, *requests):
+    with pytest.raises(grpc.RpcError) as caught:
+        call(name, *requests)
+    return caught.value.code().name, dict(caught.value.trailing_metadata())["graphkiln-reason"], caught.value.details()
+
+
+@pytest.mark.parametrize(
+    ("requests", "message"),
+    [
+        (upload(b"1234"), "takes 2400 bytes, but 4 came"),
+        (upload(bytes(2401)), "but 2401 came"),
+        (upload(dims=[-1]), "not the shape of an array"),
+        (upload(dims=[1 << 62, 1 << 62]), "not the shape of an array"),
+        ([], "must describe the tensor"),
+    ],
+)
+def test_a_bad_upload_leaves_nothing(call, requests, message):
+    before = call("Describe", service.DescribeRequest()).resident_tensors
+    code, reason, details = refusal(call, "Upload", *requests)
+    assert (code, reason) == ("INVALID_ARGUMENT", "INVALID_ARGUMENTS")
+    assert message in details
+    assert call("Describe", service.DescribeRequest()).resident_tensors == before
+
+
+def test_a_payload_must_match_its_shape(call, executable_id):
+    short = graph.Tensor(data_type=F32, dims=[600], data=b"1234")
+    details = refusal(call, "Execute", service.ExecuteRequest(executable_id=executable_id, inputs=[short]))[2]
+    assert details == "tensor 0: f32[600] takes 2400 bytes, but 4 came"
+
+
+@pytest.mark.parametrize("name", ["0" * 64, "../../x", ""])
+def test_an_unknown_executable_is_not_found(call, name):
+    assert refusal(call, "Execute", service.ExecuteRequest(executable_id=name))[0] == "NOT_FOUND"
+
+
+def test_a_long_error_keeps_its_status(call):
+    ops = [graph.Op(id=number, operator=graph.Operator(name=f"é{number}" * 20)) for number in range(500)]
+    assert refusal(call, "Compile", service.CompileRequest(graph=graph.Graph(ops=ops)))[0] == "UNIMPLEMENTED"
+
+
+def test_a_session_answers_everything_before_it_ends_and_keeps_out_other_tensors(call, executable_id):
+    foreign = call("Upload", *upload(WEIGHTS.tobytes())).tensor.handle
+    replies = call(
+        "Session",
+        service.SessionRequest(id=1, query=service.QueryRequest(executable_id=executable_id)),
+        service.SessionRequest(id=2, download=service.DownloadRequest(handle=foreign)),
+    )
+    by_id = {reply.id: reply for reply in replies}
+    assert (by_id[1].query.compiled.id, by_id[2].error.reason) == (executable_id, "TENSOR_LOST")
