@@ -41,7 +41,8 @@ BODIES = {
     "batch norm": (17, "v = Abs(six) y = BatchNormalization(x, six, six, six, v)"),
     "gemm": (
         17,
-        "a = Flatten<axis=0>(row) f = Transpose<perm=[1, 0, 2]>(x) b = Flatten(f) y = Gemm<alpha=2.0, beta=0.5, transA=1, transB=1>(b, a, half)",
+        "a = Flatten<axis=0>(row) f = Transpose<perm=[1, 0, 2]>(x) b = Flatten(f)"
+        " y = Gemm<alpha=2.0, beta=0.5, transA=1, transB=1>(b, a, half)",
     ),
     "conv": (17, 'y = Conv<auto_pad="SAME_LOWER", strides=[2], group=2>(x, kernel, six)'),
     "max pool": (17, "y = MaxPool<kernel_shape=[2], strides=[3], pads=[1, 1], ceil_mode=1>(x)"),

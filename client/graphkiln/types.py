@@ -96,7 +96,7 @@ _EQUIVALENTS: dict[DataType, tuple[Any, int]] = {
     DataType.s4: (ml_dtypes.int4, 22),
 }
 _NUMPY: dict[DataType, np.dtype[Any]] = {dtype: np.dtype(numpy) for dtype, (numpy, _) in _EQUIVALENTS.items()}
-_FROM_NUMPY: dict[DataType, np.dtype[Any]] = {numpy: dtype for dtype, numpy in _NUMPY.items()}
+_FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()}
 _FROM_ONNX = {number: dtype for dtype, (_, number) in _EQUIVALENTS.items()}
 
 

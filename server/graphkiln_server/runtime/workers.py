@@ -32,7 +32,7 @@ _CONTEXT: Any = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__])
 
 
-@pebble.concurrent.process(timeout=TASK_SECONDS, context=_CONTEXT)
+@pebble.concurrent.process(timeout=TASK_SECONDS, mp_context=_CONTEXT)
 def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
     def leave_with_the_server() -> None:
         server = multiprocessing.parent_process()

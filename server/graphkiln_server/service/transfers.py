@@ -40,7 +40,9 @@ class Upload:
         self._holdings, self._registry, self._handle = holdings, registry, first.tensor.handle
         if self._handle:
             holdings.check_fit(self._handle, dtype, shape)
-        self._array = Array(dtype, shape, Buffer.allocate(wire.byte_count(dtype, shape), f"{dtype}{list(shape)}"))
+        # Most constants are dropped once they are packed, and mapped pages then go back to the system.
+        allocate = Buffer.map if first.constant else Buffer.allocate
+        self._array = Array(dtype, shape, allocate(wire.byte_count(dtype, shape), f"{dtype}{list(shape)}"))
         self._digest = hashlib.sha256() if first.constant else None
         self._received = 0
 
