@@ -105,10 +105,9 @@ def test_an_executable_heals_after_a_restart_and_a_tensor_is_lost(tmp_path, laye
 def test_the_server_outlives_its_compile_workers(tmp_path, layer):
     with serving("--cache-dir", tmp_path) as (address, process):
         costs(address, layer)
-        for child in psutil.Process(process.pid).children():
-            if "forkserver" in " ".join(child.cmdline()):
-                child.kill()
-                eventually(lambda child=child: child.status() == psutil.STATUS_ZOMBIE)
+        [forker] = (child for child in psutil.Process(process.pid).children() if "forkserver" in str(child.cmdline()))
+        forker.kill()
+        eventually(lambda: forker.status() == psutil.STATUS_ZOMBIE)
         layer.weights *= 2
         layer.expected *= 2
         assert costs(address, layer)[0] == 2

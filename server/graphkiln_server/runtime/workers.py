@@ -32,7 +32,8 @@ _CONTEXT: Any = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__])
 
 
-@pebble.concurrent.process(timeout=TASK_SECONDS, mp_context=_CONTEXT)
+# pebble's annotations call it `mp_context`, but it reads `context`, and would silently fork the server.
+@pebble.concurrent.process(timeout=TASK_SECONDS, context=_CONTEXT)  # type: ignore[call-overload, untyped-decorator]
 def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
     def leave_with_the_server() -> None:
         server = multiprocessing.parent_process()
