@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import graphkiln as gk
-from support import assert_close, onnx_model
+from support import assert_close, load_model, onnx_model
 
 UNKNOWN = -(1 << 63)
 
@@ -83,3 +83,23 @@ def test_external_data_is_read_and_its_absence_is_reported(client, random, tmp_p
     (tmp_path / "weights").unlink()
     with pytest.raises(gk.InvalidFile, match="weights"):
         gk.load(tmp_path / "a.onnx")
+
+
+def test_nested_graphs_share_the_constants_of_the_model():
+    text = """(int64 n, float[2] x) => (y, z, all) {
+        outer = Neg(x)
+        y, z, all = Loop(n, , x, x) <body = step (i, go, x, other) => (go, float[] y, float[] outer, int64[] i) {
+            two = Constant<value_float = 2.0>()
+            twice = Mul(x, two)
+            y = Add(twice, w)
+        }>
+    }"""
+    graph = load_model(onnx_model(text, w=np.float32(3), unused=np.float32(4)))
+    negate, loop = graph.ops
+    body = loop.attributes["body"]
+    assert not body.constants
+    assert [graph.constants[op.inputs[1].id] for op in body.ops] == [2, 3]
+    assert len(graph.constants) == 2
+    assert body.ops[0].inputs[0] == body.inputs[2] != graph.inputs[1]
+    assert body.outputs[1:] == [body.ops[1].outputs[0], negate.outputs[0], body.inputs[0]]
+    assert [str(tensor.dtype) for tensor in body.outputs] == ["undef", "f32", "f32", "s64"]

@@ -29,7 +29,7 @@ def read(file: Path) -> Graph:
         if not model.HasField("graph") or not model.opset_import:
             raise InvalidFile(f"{file} is not a whole ONNX model: it has no graph or names no operator set")
         versions = {_domain(opset.domain): opset.version for opset in model.opset_import}
-        return _Reader(versions).graph(model.graph)
+        return _Reader(versions).model(model.graph)
     except DecodeError:
         with file.open("rb") as start:
             if start.read(len(_LFS_POINTER)) == _LFS_POINTER:
@@ -49,8 +49,24 @@ class _Reader:
     ids: Iterator[int] = field(default_factory=itertools.count)
     op_ids: Iterator[int] = field(default_factory=itertools.count)
     tensors: ChainMap[str, LogicalTensor] = field(default_factory=ChainMap)
+    # The constants of every scope, and the ids that anything mentions.
+    constants: dict[int, NDArray[Any]] = field(default_factory=dict)
+    used: set[int] = field(default_factory=set)
 
-    def graph(self, source: onnx.GraphProto) -> Graph:
+    def model(self, source: onnx.GraphProto) -> Graph:
+        graph = self._graph(source)
+        graph.constants = {port: array for port, array in self.constants.items() if port in self.used}
+        return graph
+
+    def _nested(self, source: onnx.GraphProto) -> Graph:
+        graph = replace(self, tensors=self.tensors.new_child())._graph(source)
+        # A loop that never runs still has results of these types. All mentions of a tensor are one object.
+        for port, tensor in zip(source.output, graph.outputs, strict=True):
+            if tensor.dtype is DataType.undef:
+                tensor.dtype = DataType.from_onnx(port.type.tensor_type.elem_type) or DataType.undef
+        return graph
+
+    def _graph(self, source: onnx.GraphProto) -> Graph:
         if source.sparse_initializer:
             raise Unimplemented("sparse initializers are not supported")
         arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in source.initializer}
@@ -63,13 +79,11 @@ class _Reader:
         graph = Graph(inputs=(self._input(port) for port in source.input if port.name not in arrays))
         for name, array in arrays.items():
             constant = self._define(name, DataType.of(array.dtype), array.shape, property_type=PropertyType.constant)
-            graph.constants[constant.id] = array
+            self.constants[constant.id] = array
         for name in (name for node in nodes for name in node.output if name and name not in self.tensors.maps[0]):
             self._define(name)
         graph.ops = [self._op(node) for node in nodes]
         graph.outputs = [self._find(port.name, "the list of outputs") for port in source.output]
-        used = graph.tensors()
-        graph.constants = {port: array for port, array in graph.constants.items() if port in used}
         return graph
 
     def _define(self, name: str, *description: Any, **options: Any) -> LogicalTensor:
@@ -79,11 +93,13 @@ class _Reader:
     def _find(self, name: str, user: str) -> LogicalTensor:
         if name not in self.tensors:
             raise InvalidGraph(f"{user} names the tensor {name!r}, which nothing defines")
+        self.used.add(self.tensors[name].id)
         return self.tensors[name]
 
     def _input(self, port: onnx.ValueInfoProto) -> LogicalTensor:
         kind = port.type.tensor_type
-        dtype = DataType.from_onnx(kind.elem_type) if port.HasField("type") else DataType.undef
+        is_untyped = port.type.WhichOneof("value") in (None, "tensor_type") and not kind.elem_type
+        dtype = DataType.undef if is_untyped else DataType.from_onnx(kind.elem_type)
         if dtype is None:
             raise Unimplemented(f"input {port.name!r} is not a tensor of a supported type")
         dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in kind.shape.dim]
@@ -111,7 +127,7 @@ class _Reader:
             case onnx.TensorProto():
                 return numpy_helper.to_array(value)
             case onnx.GraphProto():
-                return replace(self, tensors=self.tensors.new_child()).graph(value)
+                return self._nested(value)
         return value
 
 
