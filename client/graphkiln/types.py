@@ -56,6 +56,12 @@ class DataType(Named):
     s16 = 261
     u32 = 268
     u64 = 269
+    f8_e4m3fnuz = 274
+    f8_e5m2fnuz = 276
+    u2 = 281
+    s2 = 282
+    f6_e2m3 = 283
+    f6_e3m2 = 284
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -91,9 +97,17 @@ _EQUIVALENTS: dict[DataType, tuple[Any, int]] = {
     DataType.u64: (np.uint64, 13),
     DataType.bf16: (ml_dtypes.bfloat16, 16),
     DataType.f8_e4m3: (ml_dtypes.float8_e4m3fn, 17),
+    DataType.f8_e4m3fnuz: (ml_dtypes.float8_e4m3fnuz, 18),
     DataType.f8_e5m2: (ml_dtypes.float8_e5m2, 19),
+    DataType.f8_e5m2fnuz: (ml_dtypes.float8_e5m2fnuz, 20),
     DataType.u4: (ml_dtypes.uint4, 21),
     DataType.s4: (ml_dtypes.int4, 22),
+    DataType.f4_e2m1: (ml_dtypes.float4_e2m1fn, 23),
+    DataType.e8m0: (ml_dtypes.float8_e8m0fnu, 24),
+    DataType.u2: (ml_dtypes.uint2, 25),
+    DataType.s2: (ml_dtypes.int2, 26),
+    DataType.f6_e2m3: (ml_dtypes.float6_e2m3fn, 27),
+    DataType.f6_e3m2: (ml_dtypes.float6_e3m2fn, 28),
 }
 _NUMPY: dict[DataType, np.dtype[Any]] = {dtype: np.dtype(numpy) for dtype, (numpy, _) in _EQUIVALENTS.items()}
 _FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()}

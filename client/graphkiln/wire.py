@@ -29,8 +29,6 @@ CHANNEL_OPTIONS = (
 def byte_count(dtype: DataType, shape: Sequence[int]) -> int:
     if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(max(size, 1) for size in shape) >> 56:
         raise InvalidArguments(f"{list(shape[: MAX_RANK + 1])} is not the shape of an array")
-    if dtype in (DataType.s4, DataType.u4):
-        raise Unimplemented(f"arrays of {dtype} are not supported")
     return math.prod(shape) * dtype.numpy.itemsize
 
 

@@ -30,6 +30,12 @@ class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DATA_TYPE_S16: _ClassVar[DataType]
     DATA_TYPE_U32: _ClassVar[DataType]
     DATA_TYPE_U64: _ClassVar[DataType]
+    DATA_TYPE_F8_E4M3FNUZ: _ClassVar[DataType]
+    DATA_TYPE_F8_E5M2FNUZ: _ClassVar[DataType]
+    DATA_TYPE_U2: _ClassVar[DataType]
+    DATA_TYPE_S2: _ClassVar[DataType]
+    DATA_TYPE_F6_E2M3: _ClassVar[DataType]
+    DATA_TYPE_F6_E3M2: _ClassVar[DataType]
 
 class LayoutType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -170,6 +176,12 @@ DATA_TYPE_U16: DataType
 DATA_TYPE_S16: DataType
 DATA_TYPE_U32: DataType
 DATA_TYPE_U64: DataType
+DATA_TYPE_F8_E4M3FNUZ: DataType
+DATA_TYPE_F8_E5M2FNUZ: DataType
+DATA_TYPE_U2: DataType
+DATA_TYPE_S2: DataType
+DATA_TYPE_F6_E2M3: DataType
+DATA_TYPE_F6_E3M2: DataType
 LAYOUT_TYPE_UNSPECIFIED: LayoutType
 LAYOUT_TYPE_ANY: LayoutType
 LAYOUT_TYPE_STRIDED: LayoutType

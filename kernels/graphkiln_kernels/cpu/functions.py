@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..ir.scalars import F32, S32, Operation
-from .values import Value, at_least, at_most, constant, fma, intrinsic, select, shuffle
+from ..ir.scalars import F32, F64, S32, S64, Operation
+from .control import Variable, loop, stack, when
+from .values import Operand, Value, at_least, at_most, call, constant, fma, intrinsic, llvm_type, select, shuffle, unify
 
 _EXPM1_OVER_X = (1.0, 0.499999981, 0.16666506, 0.0416671362, 0.00836909594, 0.00138889322)
 _LOG_RATIO_OVER_X = (2.0, 0.666668161, 0.399747786, 0.299260939)
@@ -19,12 +20,30 @@ _ERF_NUMERATOR = (1.12837915, 0.189667826, 0.0526682213, 0.00373839052, 0.000285
 _ERF_DENOMINATOR = (1.0, 0.501421516, 0.113819377, 0.0149143661, 0.00115738734, 3.82700337e-05)
 _TANH_NUMERATOR = (1.0, 0.133810265, 0.00349558912, 2.06090982e-05, 1.33546821e-08)
 _TANH_DENOMINATOR = (1.0, 0.467143421, 0.025876986, 0.000328563643, 7.77656707e-07)
+_SIN_OVER_X = tuple((-1) ** term / math.factorial(2 * term + 1) for term in range(7))  # Taylor's.
 
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves a float's nearest integer in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
+# Likewise pi, for angles up to the limit. `sin(math.pi)` is what `math.pi` lacks.
+_PI_HIGH = math.floor(math.pi * 2**26) / 2**26
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
+_ANGLE_LIMIT = 2.0**22
+
+
+def from_libm(name: str, *operands: Value) -> Value:
+    """One of C's functions, a lane at a time."""
+    values = unify(*operands)
+    dtype, lanes = values[0].dtype, values[0].lanes
+    arrays = [stack(dtype, lanes) for _ in values]
+    for array, value in zip(arrays, values, strict=True):
+        array.store(value)
+    with loop(lanes) as lane:
+        raw = call(f"{name}f" if dtype == F32 else name, llvm_type(dtype), *(array[lane].raw for array in arrays))
+        arrays[0][lane] = Value(raw, dtype)
+    return arrays[0].load(lanes)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -71,6 +90,19 @@ def tanh(x: Value) -> Value:
     return _odd_ratio(x, 9.0, _TANH_NUMERATOR, _TANH_DENOMINATOR)
 
 
+def _wave(x: Value, name: str, phase: float) -> Value:
+    """`sin(x + phase pi)`, as `±sin(r)`, where `x + phase pi = n pi + r`. It takes f64 to find `r` near a zero."""
+    shifted = fma(x.to(F64), 1 / math.pi, phase) + _ROUNDER * 2**29
+    turns = shifted - _ROUNDER * 2**29 - phase
+    r = fma(turns, -_PI_LOW, fma(turns, -_PI_HIGH, x.to(F64))).to(F32)
+    sine = at_most(at_least(r * _polynomial(r * r, _SIN_OVER_X), -1.0), 1.0)
+    result = Variable((sine.reinterpret(S32) ^ (shifted.reinterpret(S64).to(S32) << 31)).reinterpret(F32))
+    huge = absolute(x) > _ANGLE_LIMIT
+    with when(huge.any()):
+        result.value = select(huge, from_libm(name, x), result.value)
+    return result.value
+
+
 def power(base: Value, exponent: Value) -> Value:
     """C's `pow`, with its rules for signs, zeros and ones."""
     magnitude = absolute(base)
@@ -97,6 +129,22 @@ def divide(left: Value, right: Value) -> Value:
     return select(trapping, left * right, left / select(trapping, 1, right))
 
 
+def remainder(left: Value, right: Value) -> Value:
+    if left.dtype.kind == "f":
+        return from_libm("fmod", left, right)
+    return select(right.equals(0), 0, left - divide(left, right) * right)
+
+
+def _shift(shift: Callable[[Value, Operand], Value]) -> Callable[[Value, Value], Value]:
+    """LLVM leaves a shift by the whole width undefined, so that takes two steps."""
+
+    def shifted(x: Value, count: Value) -> Value:
+        last = 8 * x.dtype.itemsize - 1
+        return select((count >= 0) & (count <= last), shift(x, count & last), shift(shift(x, last), 1))
+
+    return shifted
+
+
 def _keeping_nan(extreme: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     return lambda left, right: select(right.equals(right), extreme(left, right), right)
 
@@ -106,6 +154,7 @@ OPERATIONS: dict[Operation, Callable[..., Value]] = {
     Operation.SUBTRACT: Value.__sub__,
     Operation.MULTIPLY: Value.__mul__,
     Operation.DIVIDE: divide,
+    Operation.REMAINDER: remainder,
     Operation.MAXIMUM: _keeping_nan(at_least),
     Operation.MINIMUM: _keeping_nan(at_most),
     Operation.LESS: Value.__lt__,
@@ -113,16 +162,23 @@ OPERATIONS: dict[Operation, Callable[..., Value]] = {
     Operation.EQUAL: Value.equals,
     Operation.AND: Value.__and__,
     Operation.OR: Value.__or__,
+    Operation.XOR: Value.__xor__,
     Operation.NOT: Value.__invert__,
+    Operation.SHIFT_LEFT: _shift(Value.__lshift__),
+    Operation.SHIFT_RIGHT: _shift(Value.__rshift__),
     Operation.SELECT: select,
     Operation.ABSOLUTE: absolute,
     Operation.ROUND: lambda x: intrinsic("roundeven", x),
+    Operation.FLOOR: lambda x: intrinsic("floor", x),
+    Operation.CEIL: lambda x: intrinsic("ceil", x),
     Operation.SQRT: lambda x: intrinsic("sqrt", x),
     Operation.EXP: exp,
     Operation.LOG: log,
     Operation.ERF: erf,
     Operation.TANH: tanh,
     Operation.POWER: power,
+    Operation.SIN: lambda x: _wave(x, "sin", 0.0),
+    Operation.COS: lambda x: _wave(x, "cos", 0.5),
 }
 
 

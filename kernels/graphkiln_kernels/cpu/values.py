@@ -94,6 +94,9 @@ class Value:
     def __or__(self, other: Operand) -> Value:
         return self._binary(other, "or_", "or_")
 
+    def __xor__(self, other: Operand) -> Value:
+        return self._binary(other, "xor", "xor")
+
     def __lshift__(self, other: Operand) -> Value:
         return self._binary(other, "shl", "shl")
 
@@ -110,7 +113,7 @@ class Value:
         return -0.0 - self if self.dtype.kind == "f" else 0 - self
 
     def __invert__(self) -> Value:
-        return self._binary(-1, "xor", "xor")
+        return self ^ -1
 
     def _compare(self, relation: str, other: Operand) -> Value:
         left, right = unify(self, other)
@@ -152,9 +155,7 @@ class Value:
         kind = llvm_type(dtype, self.lanes)
         signed = self.dtype.kind == "i"
         if self.dtype.kind == "f" and dtype.kind != "f":
-            result = Value(None, dtype, self.lanes)
-            name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{result.suffix}.{self.suffix}"
-            return Value(call(name, kind, self.raw), dtype, self.lanes)
+            return self._truncated(dtype)
         if dtype.kind == "f":
             widen = "fpext" if dtype.itemsize > self.dtype.itemsize else "fptrunc"
             method = widen if self.dtype.kind == "f" else "sitofp" if signed else "uitofp"
@@ -162,6 +163,16 @@ class Value:
             method = "trunc" if dtype.itemsize < self.dtype.itemsize else "sext" if signed else "zext"
         same = kind == self.raw.type
         return Value(self.raw if same else getattr(builder(), method)(self.raw, kind), dtype, self.lanes)
+
+    def _truncated(self, dtype: DType) -> Value:
+        """LLVM's own saturating conversion works a lane at a time on x86, so this clamps first."""
+        limits, wide = np.iinfo(dtype), dtype if dtype.itemsize >= S32.itemsize else S32
+        exact = float(self.dtype.type(limits.max)) == limits.max
+        highest = limits.max if exact else float(np.nextafter(self.dtype.type(limits.max), self.dtype.type(0)))
+        held = at_most(at_least(select(self.equals(self), self, 0), limits.min), highest)
+        convert = builder().fptosi if wide.kind == "i" else builder().fptoui
+        result = Value(convert(held.raw, llvm_type(wide, self.lanes)), wide, self.lanes).to(dtype)
+        return result if exact else select(self > highest, limits.max, result)
 
     def any(self) -> Value:
         return self if self.lanes == 1 else Value(self._across("or"), BOOLEAN)

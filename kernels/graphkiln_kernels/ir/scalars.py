@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 DType: TypeAlias = np.dtype[Any]
 F32: DType = np.dtype(np.float32)
+F64: DType = np.dtype(np.float64)
 S32: DType = np.dtype(np.int32)
 S64: DType = np.dtype(np.int64)
 U8: DType = np.dtype(np.uint8)
@@ -34,6 +35,7 @@ class Operation(enum.Enum):
     SUBTRACT = "subtract"
     MULTIPLY = "multiply"
     DIVIDE = "divide"  # Integers round towards zero, and a zero divisor gives zero.
+    REMAINDER = "remainder"  # With the sign of the dividend. For integers, a zero divisor gives zero.
     MAXIMUM = "maximum"  # NaN wins, as it does in `MINIMUM`.
     MINIMUM = "minimum"
     LESS = "less"
@@ -41,17 +43,24 @@ class Operation(enum.Enum):
     EQUAL = "equal"
     AND = "and"
     OR = "or"
+    XOR = "xor"
     NOT = "not"
+    SHIFT_LEFT = "shift_left"  # A count that is negative, or the width or more, shifts every bit out.
+    SHIFT_RIGHT = "shift_right"  # Likewise. Signed integers keep their sign.
     SELECT = "select"
     CAST = "cast"  # Floats become integers towards zero, and saturate.
     ABSOLUTE = "absolute"
     ROUND = "round"  # Ties go to even.
+    FLOOR = "floor"
+    CEIL = "ceil"
     SQRT = "sqrt"
     EXP = "exp"
     LOG = "log"
     ERF = "erf"
     TANH = "tanh"
     POWER = "power"
+    SIN = "sin"
+    COS = "cos"
 
 
 COMPARISONS = {Operation.LESS, Operation.LESS_EQUAL, Operation.EQUAL}
@@ -315,6 +324,8 @@ def _fold_sizes(operation: Operation, dtype: DType, operands: tuple[Scalar, ...]
             result = a * b
         case Operation.DIVIDE, [a, b] if proved(a) and proved(b):
             result = sizes.divide(a, b)
+        case Operation.REMAINDER, [a, b] if proved(a) and proved(b - 1):
+            result = sizes.remainder(a, b)
         case Operation.MAXIMUM, [a, b]:
             result = sizes.maximum(a, b)
         case Operation.MINIMUM, [a, b]:
@@ -342,7 +353,11 @@ _EXACT: dict[Operation, Callable[..., Any]] = {
     Operation.EQUAL: np.equal,
     Operation.AND: np.bitwise_and,
     Operation.OR: np.bitwise_or,
+    Operation.REMAINDER: np.fmod,
+    Operation.XOR: np.bitwise_xor,
     Operation.NOT: np.invert,
+    Operation.FLOOR: np.floor,
+    Operation.CEIL: np.ceil,
     Operation.ABSOLUTE: np.abs,
     Operation.ROUND: np.rint,
     Operation.SQRT: np.sqrt,

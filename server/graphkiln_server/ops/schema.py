@@ -1,6 +1,7 @@
 """An op is one function. Its signature is its schema, and its docstring is its reference.
 
-Positional parameters are inputs and keyword parameters are attributes.
+Positional parameters are inputs and keyword parameters are attributes. The exception is the keyword
+`output_count`, which is told how many outputs the op has.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ from .library.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Types: TypeAlias = Collection[DataType]
+
+OUTPUT_COUNT = "output_count"
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ class Schema:
 
     @property
     def attributes(self) -> dict[str, inspect.Parameter]:
-        return {parameter.name: parameter for parameter in self._parameters if parameter.kind is parameter.KEYWORD_ONLY}
+        keywords = (parameter for parameter in self._parameters if parameter.kind is parameter.KEYWORD_ONLY)
+        return {parameter.name: parameter for parameter in keywords if parameter.name != OUTPUT_COUNT}
 
     def check(self, op: Op) -> None:
         """The rules that need no shapes: ports, declared types and attributes."""
@@ -70,7 +74,8 @@ class Schema:
             if parameter.default is parameter.empty and (number >= len(op.inputs) or op.inputs[number] is None):
                 raise InvalidGraphOp(f"input {number} ({parameter.name}) is missing")
         if len(op.outputs) not in self.outputs or (op.outputs and op.outputs[0] is None):
-            allowed = " or ".join(map(str, self.outputs))
+            many = f"from {self.outputs[0]} to {self.outputs[-1]}"
+            allowed = many if len(self.outputs) > 3 else " or ".join(map(str, self.outputs))
             raise InvalidGraphOp(f"must have {allowed} outputs, but has {len(op.outputs)}")
         self.check_types([port.dtype if port else DataType.undef for port in op.inputs], InvalidGraphOp)
         self.arguments(op)
@@ -93,7 +98,10 @@ class Schema:
         return {name: _convert(name, value, attributes[name].annotation) for name, value in op.attributes.items()}
 
     def apply(self, op: Op, inputs: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
-        results = self.function(*inputs, **self.arguments(op))
+        arguments = self.arguments(op)
+        if any(parameter.name == OUTPUT_COUNT for parameter in self._parameters):
+            arguments[OUTPUT_COUNT] = len(op.outputs)
+        results = self.function(*inputs, **arguments)
         return results if isinstance(results, tuple) else (results,)
 
 

@@ -9,17 +9,25 @@ from graphkiln.errors import InvalidDataType
 from graphkiln_kernels.ir import scalars
 from graphkiln_kernels.ir.scalars import BOOLEAN, DType, Literal, Operation
 
-from .tensor import Operand, Tensor, common_type, elementwise, pointwise
+from .tensor import Operand, Tensor, common_type, elementwise, full, pointwise
 
 absolute = functools.partial(pointwise, Operation.ABSOLUTE)
+ceil = functools.partial(pointwise, Operation.CEIL)
+cos = functools.partial(pointwise, Operation.COS)
 erf = functools.partial(pointwise, Operation.ERF)
 exp = functools.partial(pointwise, Operation.EXP)
+floor = functools.partial(pointwise, Operation.FLOOR)
 log = functools.partial(pointwise, Operation.LOG)
 maximum = functools.partial(pointwise, Operation.MAXIMUM)
 minimum = functools.partial(pointwise, Operation.MINIMUM)
+remainder = functools.partial(pointwise, Operation.REMAINDER)
 round_even = functools.partial(pointwise, Operation.ROUND)
+shift_left = functools.partial(pointwise, Operation.SHIFT_LEFT)
+shift_right = functools.partial(pointwise, Operation.SHIFT_RIGHT)
+sin = functools.partial(pointwise, Operation.SIN)
 sqrt = functools.partial(pointwise, Operation.SQRT)
 tanh = functools.partial(pointwise, Operation.TANH)
+xor = functools.partial(pointwise, Operation.XOR)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
@@ -31,6 +39,13 @@ def where(condition: Tensor, chosen: Operand, other: Operand) -> Tensor:
         raise InvalidDataType(f"the condition must be boolean, but is {condition}")
     select = functools.partial(scalars.apply, Operation.SELECT)
     return elementwise(select, common_type(chosen, other), condition, chosen, other)
+
+
+def modulo(x: Tensor, divisor: Operand) -> Tensor:
+    """Python's `%`, which has the sign of the divisor where `remainder` has that of `x`."""
+    rest, zero = remainder(x, divisor), full([], 0, x.dtype)
+    crossed = (rest < 0) & (zero < divisor) | (rest > 0) & (zero > divisor)
+    return where(crossed, rest + divisor, rest)
 
 
 def relu(x: Tensor) -> Tensor:
