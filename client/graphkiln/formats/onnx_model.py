@@ -4,139 +4,240 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from ..errors import InvalidFile, InvalidGraph, Unimplemented
-from ..graph import Graph, LogicalTensor, Op, Operator
+from ..errors import InvalidArguments, InvalidGraph, InvalidGraphOp, Unimplemented
+from ..graph import Dim, Graph, LogicalTensor, Op, Operator
 from ..types import DataType, PropertyType
+from .onnx_tensors import Storage, Stored, dense_part, type_name
 
-_LFS_POINTER = b"version https://git-lfs"
 _CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_IDENTITY = Operator("", "Identity", 21)
 
 
-def read(file: Path) -> Graph:
-    try:
-        model = onnx.load(file, format="protobuf")
-        if not model.HasField("graph") or not model.opset_import:
-            raise InvalidFile(f"{file} is not a whole ONNX model: it has no graph or names no operator set")
-        versions = {_domain(opset.domain): opset.version for opset in model.opset_import}
-        return _Reader(versions).model(model.graph)
-    except DecodeError:
-        with file.open("rb") as start:
-            if start.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise InvalidFile(f"{file} is a Git LFS pointer; `git lfs pull` fetches the model itself") from None
-        raise InvalidFile(f"{file} is not an ONNX model, or was cut short") from None
-    except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
-        raise InvalidFile(f"{file} is not a valid ONNX model: {error}") from None
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+def to_graph(model: onnx.ModelProto, storage: Storage, overridable: Collection[str]) -> Graph:
+    """The constants of every scope become those of the outermost graph, and nested graphs name them by id."""
+    ports = [_text(port.name) for port in model.graph.input]
+    if unknown := [name for name in overridable if name not in ports]:
+        raise InvalidArguments(f"the model has no input {unknown[0]!r}; its inputs are {ports}")
+    functions = {(_domain(function.domain), function.name, function.overload): function for function in model.functions}
+    shared = _Model(storage, functions)
+    graph = _Scope(shared, _versions(model.opset_import)).graph(model.graph, overridable)
+    graph.outputs = list(dict.fromkeys(graph.outputs))
+    graph.constants = {
+        port: storage.array(stored, label) for port, (stored, label) in shared.constants.items() if port in shared.used
+    }
+    return graph
 
 
 @dataclass
-class _Reader:
-    versions: dict[str, int]
+class _Model:
+    """What all scopes share."""
+
+    storage: Storage
+    functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     ids: Iterator[int] = field(default_factory=itertools.count)
     op_ids: Iterator[int] = field(default_factory=itertools.count)
-    tensors: ChainMap[str, LogicalTensor] = field(default_factory=ChainMap)
-    # The constants of every scope, and the ids that anything mentions.
-    constants: dict[int, NDArray[Any]] = field(default_factory=dict)
+    constants: dict[int, tuple[Stored, str]] = field(default_factory=dict)
     used: set[int] = field(default_factory=set)
 
-    def model(self, source: onnx.GraphProto) -> Graph:
-        graph = self._graph(source)
-        graph.constants = {port: array for port, array in self.constants.items() if port in self.used}
+
+class _Attribute(NamedTuple):
+    """A function's caller may hand on a graph, which still means the names of the scope where it was written."""
+
+    source: onnx.AttributeProto
+    scope: _Scope
+
+
+@dataclass
+class _Scope:
+    """A graph, or one call of a function. A name that stands for None is an optional input that the call left out."""
+
+    model: _Model
+    versions: Mapping[str, int]
+    tensors: ChainMap[str, LogicalTensor | None] = field(default_factory=ChainMap)
+    arguments: Mapping[str, _Attribute] = field(default_factory=dict)
+    callers: tuple[onnx.FunctionProto, ...] = ()
+    prefix: str = ""
+
+    def graph(self, source: onnx.GraphProto, overridable: Collection[str] = ()) -> Graph:
+        initializers: dict[str, Stored] = {}
+        for stored in itertools.chain[Stored](source.initializer, source.sparse_initializer):
+            if initializers.setdefault(name := _text(dense_part(stored).name), stored) != stored:
+                raise InvalidGraph(f"two initializers that differ are both named {name!r}")
+        fixed = {name: stored for name, stored in initializers.items() if name not in overridable}
+        graph = Graph(inputs=(self._input(port) for port in source.input if _text(port.name) not in fixed))
+        for name, stored in fixed.items():
+            self._constant(name, stored)
+        graph.ops = self._ops(source.node)
+        graph.outputs = [self._output(port.name) for port in source.output]
         return graph
 
     def _nested(self, source: onnx.GraphProto) -> Graph:
-        graph = replace(self, tensors=self.tensors.new_child())._graph(source)
+        graph = replace(self, tensors=self.tensors.new_child()).graph(source)
         # A loop that never runs still has results of these types. All mentions of a tensor are one object.
         for port, tensor in zip(source.output, graph.outputs, strict=True):
             if tensor.dtype is DataType.undef:
                 tensor.dtype = DataType.from_onnx(port.type.tensor_type.elem_type) or DataType.undef
         return graph
 
-    def _graph(self, source: onnx.GraphProto) -> Graph:
-        if source.sparse_initializer:
-            raise Unimplemented("sparse initializers are not supported")
-        arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in source.initializer}
-        nodes = []
-        for node in source.node:
-            if (array := _constant_value(node)) is None:
-                nodes.append(node)
-            else:
-                arrays[node.output[0]] = array
-        graph = Graph(inputs=(self._input(port) for port in source.input if port.name not in arrays))
-        for name, array in arrays.items():
-            constant = self._define(name, DataType.of(array.dtype), array.shape, property_type=PropertyType.constant)
-            self.constants[constant.id] = array
-        for name in (name for node in nodes for name in node.output if name and name not in self.tensors.maps[0]):
-            self._define(name)
-        graph.ops = [self._op(node) for node in nodes]
-        graph.outputs = [self._find(port.name, "the list of outputs") for port in source.output]
-        return graph
-
     def _define(self, name: str, *description: Any, **options: Any) -> LogicalTensor:
-        self.tensors[name] = LogicalTensor(next(self.ids), *description, name=name, **options)
-        return self.tensors[name]
+        if (name := _text(name)) in self.tensors.maps[0]:
+            raise InvalidGraph(f"the tensor {name!r} is defined twice")
+        tensor = LogicalTensor(next(self.model.ids), *description, name=self.prefix + name, **options)
+        self.tensors[name] = tensor
+        return tensor
 
-    def _find(self, name: str, user: str) -> LogicalTensor:
-        if name not in self.tensors:
+    def _find(self, name: str, user: str) -> LogicalTensor | None:
+        if name and _text(name) not in self.tensors:
             raise InvalidGraph(f"{user} names the tensor {name!r}, which nothing defines")
-        self.used.add(self.tensors[name].id)
-        return self.tensors[name]
+        if tensor := self.tensors[_text(name)] if name else None:
+            self.model.used.add(tensor.id)
+        return tensor
 
     def _input(self, port: onnx.ValueInfoProto) -> LogicalTensor:
-        kind = port.type.tensor_type
-        is_untyped = port.type.WhichOneof("value") in (None, "tensor_type") and not kind.elem_type
-        dtype = DataType.undef if is_untyped else DataType.from_onnx(kind.elem_type)
+        if (container := port.type.WhichOneof("value")) not in (None, "tensor_type"):
+            kind = container.removesuffix("_type").replace("_", " ")
+            raise Unimplemented(f"input {port.name!r} is of {kind} type, but only dense tensors are supported")
+        declared = port.type.tensor_type
+        dtype = DataType.from_onnx(declared.elem_type) if declared.elem_type else DataType.undef
         if dtype is None:
-            raise Unimplemented(f"input {port.name!r} is not a tensor of a supported type")
-        dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in kind.shape.dim]
-        return self._define(port.name, dtype, dims if kind.HasField("shape") else None)
+            raise Unimplemented(
+                f"input {port.name!r} is of type {type_name(declared.elem_type)}, which is not supported"
+            )
+        return self._define(port.name, dtype, map(_dim, declared.shape.dim) if declared.HasField("shape") else None)
 
-    def _op(self, node: onnx.NodeProto) -> Op:
-        domain, user = _domain(node.domain), f"node {node.name or node.op_type!r}"
+    def _output(self, name: str) -> LogicalTensor:
+        if (tensor := self._find(name, "the list of outputs")) is None:
+            raise InvalidGraph(f"the list of outputs has the entry {name!r}, which stands for no tensor")
+        return tensor
+
+    def _constant(self, name: str, stored: Stored) -> None:
+        """Its data is read only if something uses it."""
+        dtype = DataType.from_onnx(dense_part(stored).data_type) or DataType.undef
+        tensor = self._define(name, dtype, stored.dims, property_type=PropertyType.constant)
+        self.model.constants[tensor.id] = (stored, tensor.label)
+
+    def _ops(self, nodes: Iterable[onnx.NodeProto]) -> list[Op]:
+        # Every result is defined first, as not all tools leave the nodes in order.
+        computed = []
+        for node in nodes:
+            attributes = self._attributes(node)
+            if (stored := _constant_value(node, attributes)) is not None:
+                self._constant(node.output[0], stored)
+            else:
+                computed.append((node, attributes, [self._define(name) if name else None for name in node.output]))
+        return [op for node, attributes, outputs in computed for op in self._node(node, attributes, outputs)]
+
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, _Attribute]:
+        if len({attribute.name for attribute in node.attribute}) < len(node.attribute):
+            raise InvalidGraphOp(f"{_label(node)} has two attributes of one name")
+        found = {
+            _text(a.name): self.arguments.get(a.ref_attr_name) if a.ref_attr_name else _Attribute(a, self)
+            for a in node.attribute
+        }
+        return {name: attribute for name, attribute in found.items() if attribute}
+
+    def _node(
+        self, node: onnx.NodeProto, attributes: Mapping[str, _Attribute], outputs: list[LogicalTensor | None]
+    ) -> list[Op]:
+        domain, label = _domain(node.domain), _label(node)
+        inputs = [self._find(name, label) for name in node.input]
+        if function := self.model.functions.get((domain, node.op_type, node.overload)):
+            return self._call(node, function, inputs, attributes, outputs)
         if domain not in self.versions:
-            raise InvalidGraph(f"{user} is from the domain {node.domain!r}, which the model does not import")
-        return Op(
-            next(self.op_ids),
-            Operator(domain, node.op_type, self.versions[domain]),
-            (self._find(name, user) if name else None for name in node.input),
-            (self.tensors[name] if name else None for name in node.output),
-            name=node.name,
-            attributes={a.name: self._attribute(onnx.helper.get_attribute_value(a)) for a in node.attribute},
-        )
+            raise InvalidGraph(f"{label} is from the domain {node.domain!r}, which the model does not import")
+        values = {
+            name: scope._value(onnx.helper.get_attribute_value(source), f"attribute {name} of {label}")
+            for name, (source, scope) in attributes.items()
+        }
+        kind, name = Operator(domain, _text(node.op_type), self.versions[domain]), self.prefix + _text(node.name)
+        return [Op(next(self.model.op_ids), kind, inputs, outputs, name=name, attributes=values)]
 
-    def _attribute(self, value: Any) -> Any:
+    def _call(
+        self,
+        node: onnx.NodeProto,
+        function: onnx.FunctionProto,
+        inputs: list[LogicalTensor | None],
+        attributes: Mapping[str, _Attribute],
+        outputs: list[LogicalTensor | None],
+    ) -> list[Op]:
+        """The body, in the call's place. `onnx.inliner` would lose the function's default attributes and its opsets."""
+        if any(function is caller for caller in self.callers):
+            raise InvalidGraph(f"the function {function.name!r} calls itself")
+        if len(inputs) > len(function.input) or len(outputs) > len(function.output):
+            raise InvalidGraphOp(f"{_label(node)} has more inputs or outputs than the function that it calls")
+        body = _Scope(
+            self.model,
+            {**self.versions, **_versions(function.opset_import)},
+            ChainMap(dict(itertools.zip_longest(map(_text, function.input), inputs))),
+            callers=(*self.callers, function),
+            prefix=f"{self.prefix}{_text(node.name or node.op_type)}/",
+        )
+        defaults = {default.name: _Attribute(default, body) for default in function.attribute_proto}
+        body.arguments = {**defaults, **attributes}
+        return body._ops(function.node) + [
+            Op(next(self.model.op_ids), _IDENTITY, [body._output(name)], [output], name=body.prefix)
+            for name, output in zip(function.output, outputs, strict=False)
+            if output
+        ]
+
+    def _value(self, value: Any, label: str) -> Any:
         match value:
             case bytes():
-                return value.decode()
-            case list():
-                return tuple(map(self._attribute, value))
-            case onnx.TensorProto():
-                return numpy_helper.to_array(value)
+                return _text(value)
+            case onnx.TensorProto() | onnx.SparseTensorProto():
+                return self.model.storage.array(value, label)
             case onnx.GraphProto():
                 return self._nested(value)
+            case onnx.TypeProto():
+                # The wire has no form for one. As text it lets the server list its op among the unsupported.
+                return str(value)
+            case list():
+                return tuple(self._value(item, label) for item in value)
         return value
 
 
-def _constant_value(node: onnx.NodeProto) -> NDArray[Any] | None:
+def _text(value: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def _label(node: onnx.NodeProto) -> str:
+    return f"node {node.name or node.op_type!r}"
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else _text(name)
+
+
+def _versions(opsets: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """Where a domain is imported twice, the higher version holds."""
+    return dict(sorted((_domain(opset.domain), opset.version) for opset in opsets))
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    if dim.HasField("dim_value"):
+        return dim.dim_value
+    # Converters write "?", "-1" or "None" for every size that they do not know, without meaning that these are equal.
+    name = _text(dim.dim_param)
+    return name if name != "None" and any(map(str.isalpha, name)) else None
+
+
+def _constant_value(node: onnx.NodeProto, attributes: Mapping[str, _Attribute]) -> Stored | None:
     """A Constant node is an initializer by another name, and may be as large."""
-    if node.op_type != "Constant" or _domain(node.domain) or len(node.attribute) != 1 or len(node.output) != 1:
+    if node.op_type != "Constant" or _domain(node.domain) or len(attributes) != 1 or len(node.output) != 1:
         return None
-    [attribute] = node.attribute
-    if attribute.name == "value":
-        return numpy_helper.to_array(attribute.t)
-    dtype = _CONSTANT_TYPES.get(attribute.name)
-    return None if dtype is None else np.array(onnx.helper.get_attribute_value(attribute), dtype)
+    [(name, attribute)] = attributes.items()
+    value = onnx.helper.get_attribute_value(attribute.source)
+    if isinstance(value, Stored):
+        return value
+    if name in _CONSTANT_TYPES and isinstance(value, int | float | list):
+        return numpy_helper.from_array(np.array(value, _CONSTANT_TYPES[name]))
+    return None
