@@ -2,14 +2,17 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ._embedded import server_command
 from .errors import Error
+from .run import run_model
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+Address = Annotated[str | None, typer.Option(help="A running server, instead of a private one.")]
 
 
 @app.callback()
@@ -26,9 +29,23 @@ def serve(context: typer.Context) -> None:
 
 
 @app.command()
+def run(
+    model: Annotated[Path, typer.Argument(help="An ONNX model, or a oneDNN graph dump ending in .json.")],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(help="NAME=FILE.npy, a FILE.npz keyed by name, or FILE.npy if the model has one input."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The .npz file to write.")] = None,
+    address: Address = None,
+) -> None:
+    """Run a model once, print a line about each output, and save the outputs if asked."""
+    run_model(model, inputs or [], output, address)
+
+
+@app.command()
 def demo(
     sentences: Annotated[list[str] | None, typer.Argument(help="What to compare, instead of the samples.")] = None,
-    address: Annotated[str | None, typer.Option(help="A running server, instead of a private one.")] = None,
+    address: Address = None,
 ) -> None:
     """Fetch MiniLM from the model hub, embed some sentences, and print their similarities and the timings."""
     from .demo import SENTENCES, embed_and_compare  # noqa: PLC0415 - the hub's client is slow to import
