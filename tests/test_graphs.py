@@ -77,7 +77,7 @@ FAULTS = [
     ([gk.Op(0, "SoftMax", [A], [B], attributes={"axis": 2})], gk.InvalidShape, "axis 2 is out of range"),
     ([gk.Op(0, "ReLU", [A], [tensor(1, 2, 4)])], gk.InvalidShape, "contradicts the declared shape"),
     ([gk.Op(0, "ReLU", [tensor(0, 1 << 40, 1 << 40)], [gk.LogicalTensor(1)])], gk.InvalidShape, "over the limit"),
-    ([gk.Op(0, "ReLU", [gk.LogicalTensor(0, "f32")], [B])], gk.InvalidArguments, "needs a data type and a rank"),
+    ([gk.Op(0, "ReLU", [gk.LogicalTensor(0)], [B])], gk.InvalidArguments, "no data type to be an input with"),
     ([gk.Op(0, "ReLU", [tensor(0, 2, layout_type="opaque")], [B])], gk.InvalidArguments, "opaque layout"),
     ([gk.Op(0, "Wildcard", [A], [B])], gk.InvalidArguments, "partition the graph"),
 ]

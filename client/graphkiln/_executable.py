@@ -16,7 +16,7 @@ from ._tensors import RemoteTensor, as_array, free_soon, upload
 from .errors import InvalidArguments, InvalidDataType, InvalidShape
 from .graph import Graph, LogicalTensor, PortKey
 from .v1 import graph_pb2
-from .v1.service_pb2 import CompileRequest, SessionRequest
+from .v1.service_pb2 import CompileRequest, CompileResponse, SessionRequest
 
 Inputs = Mapping[Any, ArrayLike | RemoteTensor]
 
@@ -60,20 +60,26 @@ class Executable:
         self.kernels = tuple(Kernel(kernel.name, tuple(kernel.op_ids)) for kernel in compiled.kernels)
         self.constant_bytes: int = compiled.constant_bytes
 
-    def _compile(self, session: Session, deadline: Deadline) -> graph_pb2.CompiledPartition:
+    def _call(self, session: Session, request: SessionRequest, deadline: Deadline) -> Any:
+        """The reply to a compile or an execution, after uploading whichever constants it asks for."""
         uploaded: dict[bytes, RemoteTensor] = {}
         try:
-            while missing := (
-                reply := session.call(SessionRequest(compile=self._request), deadline).compile
-            ).missing_constants:
+            while True:
+                reply = getattr(session.call(request, deadline), str(request.WhichOneof("call")))
+                if not reply.missing_constants:
+                    return reply
                 # The server names an upload by what it received, so a changed array stays missing.
-                if any(digest in uploaded for digest in missing):
+                if any(digest in uploaded for digest in reply.missing_constants):
                     raise InvalidArguments("a constant's array was changed after it was given to compile")
-                for digest in missing:
+                for digest in reply.missing_constants:
                     array = self._large_constants[digest]
                     uploaded[digest] = RemoteTensor(session, upload(session, array, deadline, constant=True))
+                request.ClearField("free")
         finally:
             free_soon(uploaded.values(), session)
+
+    def _compile(self, session: Session, deadline: Deadline) -> graph_pb2.CompiledPartition:
+        reply: CompileResponse = self._call(session, SessionRequest(compile=self._request), deadline)
         self._release()
         self._held = (session, reply.compiled.id)
         return reply.compiled
@@ -87,7 +93,13 @@ class Executable:
 
     @overload
     def run(
-        self, inputs: Inputs, *, keep: Literal[False] = False, into: None = None, timeout: float | None = None
+        self,
+        inputs: Inputs,
+        *,
+        keep: Literal[False] = False,
+        into: None = None,
+        donate: Collection[PortKey] = (),
+        timeout: float | None = None,
     ) -> dict[Any, NDArray[Any]]: ...
 
     @overload
@@ -97,6 +109,7 @@ class Executable:
         *,
         keep: bool | Collection[PortKey] = False,
         into: Mapping[Any, NDArray[Any] | RemoteTensor] | None = None,
+        donate: Collection[PortKey] = (),
         timeout: float | None = None,
     ) -> dict[Any, Any]: ...
 
@@ -106,12 +119,16 @@ class Executable:
         *,
         keep: bool | Collection[PortKey] = False,
         into: Mapping[Any, NDArray[Any] | RemoteTensor] | None = None,
+        donate: Collection[PortKey] = (),
         timeout: float | None = None,
     ) -> dict[Any, Any]:
         """Run on arrays or resident tensors, and return the outputs by port.
 
         `keep` leaves all outputs on the server, or the listed ones, and returns them as resident
         tensors. `into` gives an array or a resident tensor to store an output in.
+
+        `donate` lists inputs whose resident tensors are freed once the call succeeds. An output that
+        is such an input with more joined to its end, as a key/value cache is, then grows in place.
         """
         deadline, session, into = Deadline(timeout), self._connect(), into or {}
         if self._closed:
@@ -123,6 +140,8 @@ class Executable:
         execute = request.execute
         execute.executable_id = self._held[1]
         temporaries = self._bind_inputs(inputs, execute.inputs, session, deadline)
+        if donate:
+            execute.donate.extend(_port(self.inputs, key, "input").id for key in donate)
         kept = self.outputs if keep is True else keep or ()
         execute.keep.extend(_port(self.outputs, key, "output").id for key in kept)
         for key, buffer in into.items():
@@ -131,7 +150,10 @@ class Executable:
                 execute.into[port.id] = buffer.handle_in(session)
 
         try:
-            replies = session.call(request, deadline).execute.outputs
+            replies = self._call(session, request, deadline).outputs
+            for key in donate:
+                if isinstance(donated := inputs[key], RemoteTensor):
+                    donated.forget()
             results: dict[Any, Any] = {
                 key: RemoteTensor(session, reply) if reply.new else reply
                 for key, reply in zip(self.outputs, replies, strict=True)

@@ -82,6 +82,10 @@ class RemoteTensor:
         """Free it now. One that is only collected goes with the client's next call."""
         free_soon([self], self._session)
 
+    def forget(self) -> None:
+        """Note that the server has freed it."""
+        self._handle = 0
+
     def __del__(self) -> None:
         handle, self._handle = self._handle, 0
         if handle:

@@ -60,7 +60,7 @@ class QueryResponse(_message.Message):
     def __init__(self, compiled: _Optional[_Union[_graph_pb2.CompiledPartition, _Mapping]] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ("executable_id", "inputs", "keep", "into")
+    __slots__ = ("executable_id", "inputs", "keep", "into", "donate")
     class IntoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -72,17 +72,21 @@ class ExecuteRequest(_message.Message):
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
     INTO_FIELD_NUMBER: _ClassVar[int]
+    DONATE_FIELD_NUMBER: _ClassVar[int]
     executable_id: str
     inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
     keep: _containers.RepeatedScalarFieldContainer[int]
     into: _containers.ScalarMap[int, int]
-    def __init__(self, executable_id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[int]] = ..., into: _Optional[_Mapping[int, int]] = ...) -> None: ...
+    donate: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, executable_id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[int]] = ..., into: _Optional[_Mapping[int, int]] = ..., donate: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
-    __slots__ = ("outputs",)
+    __slots__ = ("outputs", "missing_constants")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_CONSTANTS_FIELD_NUMBER: _ClassVar[int]
     outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ...) -> None: ...
+    missing_constants: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., missing_constants: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class UploadRequest(_message.Message):
     __slots__ = ("tensor", "constant", "chunk")

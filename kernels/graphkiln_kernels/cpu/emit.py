@@ -12,13 +12,13 @@ from llvmlite import ir
 from ..ir import sizes
 from ..ir.scalars import Fault
 from ..ir.sizes import Size, Symbol
-from ..ir.tensors import Attention, Contraction, Map, Tensor
+from ..ir.tensors import Attention, Contraction, Extension, Map, Tensor
 from ..ir.text import describe
 from . import squares, tiles
 from .attention import emit_attention
 from .contraction import emit_contraction
 from .kernel import TEAM_SIZE, Argument, Kernel, define_kernel
-from .maps import emit_map
+from .maps import emit_extension, emit_map
 from .target import Target
 from .team import define_team
 from .winograd import Winograd, emit_winograd
@@ -28,6 +28,7 @@ SHARED_ROUTINES = (tiles.TABLE_NAME, squares.ROUTINE_NAME)
 
 TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
     Map: emit_map,
+    Extension: emit_extension,
     Contraction: emit_contraction,
     Winograd: emit_winograd,
     Attention: emit_attention,

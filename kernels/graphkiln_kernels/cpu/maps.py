@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..ir import access, scalars, sizes
 from ..ir.scalars import Inside, Load, Lookup, Reduce, Scalar
 from ..ir.sizes import Index, Size
-from ..ir.tensors import Map, Private
+from ..ir.tensors import Extension, Map, Private, map_over
 from . import squares
 from .control import loop, pieces
 from .kernel import Kernel
@@ -31,6 +31,14 @@ def emit_map(tensor: Map, kernel: Kernel) -> Size:
     count = at_most(kernel.scope.size(grain), kernel.scope.size(points) - first)
     nest.emit_points(count, lambda number: (kernel.scope.bind_all(nest.outer, first + number), kernel.result))
     return sizes.ceiling(points, grain)
+
+
+def emit_extension(tensor: Extension, kernel: Kernel) -> Size:
+    axis = tensor.order[0]
+    indices = [*tensor.indices[:axis], Index(tensor.shape[axis] - tensor.kept), *tensor.indices[axis + 1 :]]
+    body = scalars.substitute(tensor.body, {tensor.indices[axis]: tensor.kept + indices[axis].position})
+    kernel.result += kernel.scope.size(tensor.offset(tuple(tensor.kept * (a == axis) for a in range(tensor.rank))))
+    return emit_map(map_over(indices, body, layout=tensor.layout), kernel)
 
 
 @dataclass

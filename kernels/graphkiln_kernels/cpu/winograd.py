@@ -88,10 +88,8 @@ def as_winograd(tensor: Contraction, target: Target) -> Winograd | None:
     term = scalars.apply(Operation.MULTIPLY, table.at((point, *taps)), copy.at(copy.position))
     transformed = dataclasses.replace(tensor, depth=(point, channel), right=scalars.reduce(Operation.ADD, taps, term))
     packed = packed_right(transformed, tensor.batch, target)
-    fields = {field.name: getattr(tensor, field.name) for field in dataclasses.fields(tensor)}
     right = scalars.substitute(Load(packed, packed.position), {point: 0})
-    fields |= {"depth": (channel,), "left": source, "right": right}
-    return Winograd(**fields, side=side, spatial=spatial, reach=reach)
+    return tensor.as_kind(Winograd, depth=(channel,), left=source, right=right, side=side, spatial=spatial, reach=reach)
 
 
 def _sliding(tensor: Contraction, tap: Index) -> tuple[Index, Index] | None:

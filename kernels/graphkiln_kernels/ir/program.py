@@ -10,21 +10,52 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from . import scalars
-from .sizes import Size
+from .sizes import Size, Symbol, Symbolic, evaluate
 from .tensors import Input, Tensor
 
 AnyTensor = TypeVar("AnyTensor", bound=Tensor)
 
 
+# The most elements that an input may have, for its values to be sizes.
+WATCHED_ELEMENTS = 256
+
+
 @dataclass(frozen=True)
 class Guard:
-    """A relation between sizes that could not be proved, and is checked on each call."""
+    """A relation between sizes that could not be proved, and is checked on each call.
+
+    With no message it is only an assumption: a call that breaks it needs another program.
+    """
 
     slack: Size
     exact: bool  # The slack must be zero, and not only at least zero.
-    op_label: str
-    message: str  # A format string for `subjects`.
-    subjects: tuple[Size, ...]
+    op_label: str = ""
+    message: str | None = None  # A format string for `subjects`.
+    subjects: tuple[Size, ...] = ()
+
+    def holds(self, values: dict[Symbolic, int]) -> bool:
+        slack = evaluate(self.slack, values)
+        return slack == 0 if self.exact else slack >= 0
+
+    def explain(self, values: dict[Symbolic, int]) -> str:
+        return (self.message or "").format(*(evaluate(subject, values) for subject in self.subjects))
+
+
+@dataclass(frozen=True)
+class Watch:
+    """An element of an input, whose bits are bound to a symbol on each call."""
+
+    port: int
+    element: int
+    negated: bool = False
+
+    @property
+    def symbol(self) -> Symbol:
+        return Symbol(f"?{'-' * self.negated}{self.port}[{self.element}]")
+
+    def read(self, data: bytes, dtype: scalars.DType) -> int:
+        bits = data[self.element * dtype.itemsize :][: dtype.itemsize]
+        return int.from_bytes(bits, "little", signed=dtype.kind == "i") * (-1 if self.negated else 1)
 
 
 @dataclass(frozen=True)
@@ -32,6 +63,7 @@ class Program:
     inputs: tuple[Input, ...]
     outputs: Mapping[int, Tensor]  # By port.
     guards: tuple[Guard, ...] = ()
+    watches: tuple[Watch, ...] = ()
 
     @functools.cached_property
     def tensors(self) -> list[Tensor]:

@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from . import scalars, sizes
 from .scalars import Accumulated, DType, Literal, Load, Scalar, SizeValue
 from .sizes import Index, Shape, Size
+
+Kind = TypeVar("Kind", bound="Tensor")
 
 # Tensors up to this size are worked out while compiling, so that shape arithmetic stays symbolic.
 KNOWN_ELEMENTS = 32
@@ -76,6 +78,10 @@ class Tensor:
     def rewritten(self, rule: Callable[[Scalar], Scalar]) -> Self:
         """The same primitive with `rule` applied to each of its expressions."""
         return self
+
+    def as_kind(self, kind: type[Kind], **changes: Any) -> Kind:
+        """A more particular primitive with the same fields."""
+        return kind(**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | changes)
 
     @functools.cached_property
     def operands(self) -> tuple[Tensor, ...]:
@@ -173,6 +179,14 @@ class Map(Computed):
         found = tuple(map(self.body_at, positions))
         simple = all(isinstance(value, Literal) or scalars.as_size(value) is not None for value in found)
         return found if simple else None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Extension(Map):
+    """An output that starts, along its outermost axis, with all of an input. That part is in place already."""
+
+    kept: Size
+    source_port: int = field(metadata={"describes": False})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

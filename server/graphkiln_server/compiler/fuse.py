@@ -109,6 +109,10 @@ def fuse(program: Program) -> Program:
                 decisions.stored.add(tensor)
             decisions.note(tensor.left, Read(tensor, Role.LEFT, frozenset()), set())
             decisions.note(tensor.right, Read(tensor, Role.RIGHT, frozenset()), set())
+        elif isinstance(tensor, Computed):
+            decisions.stored.add(tensor)
+            for expression in tensor.expressions:
+                decisions.note(expression, Read(tensor, Role.BODY, frozenset()), set())
     return _rebuild(program, decisions)
 
 

@@ -14,7 +14,7 @@ from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import Load
 from graphkiln_kernels.ir.sizes import Index
-from graphkiln_kernels.ir.tensors import Attention, Computed, Contraction, Layout, Map, Tensor
+from graphkiln_kernels.ir.tensors import Attention, Computed, Contraction, Extension, Layout, Map, Tensor
 
 from .simplify import copy_of
 
@@ -32,6 +32,8 @@ def assign_layouts(program: Program) -> Program:
     copies: dict[tuple[Tensor, Order], Tensor] = {}
 
     def rule(original: Tensor, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Extension):
+            return tensor
         if isinstance(tensor, Attention):
             tensor = dataclasses.replace(tensor, scores=_with_contiguous_rows(tensor.scores, copies))
         elif isinstance(tensor, Contraction):

@@ -2,138 +2,145 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+import itertools
+from collections import deque
+from dataclasses import dataclass, field
 
-from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidGraphOp, InvalidShape, Unimplemented
-from graphkiln.graph import Graph, LogicalTensor, Op
-from graphkiln.types import DataType, LayoutType, OpKind
-from graphkiln_kernels.ir import tensors
-from graphkiln_kernels.ir.program import Guard, Program
-from graphkiln_kernels.ir.sizes import Size, Symbol
+from graphkiln.errors import InvalidDataType, InvalidGraph, InvalidGraphOp, InvalidShape
+from graphkiln.graph import LogicalTensor, Op
+from graphkiln.types import DataType
+from graphkiln_kernels.ir import sizes, tensors
+from graphkiln_kernels.ir.sizes import Shape, Symbol, Symbolic
 
 from ..ops import find_schema
-from ..ops.library.context import Context, lowering, same_size
+from ..ops.library import control, views
+from ..ops.library.arithmetic import cast
+from ..ops.library.context import Context, Facts, NeedsExampleError, lowering, same_size
+from ..ops.library.control import Call, Inline
+from ..ops.library.staging import BlockedError
 from ..ops.library.tensor import Tensor, check_shape
-from .structure import Structure, blaming
-
-SUPPORTED_TYPES = (DataType.f32, DataType.s64, DataType.s32, DataType.s8, DataType.u8, DataType.boolean)
-
-
-@dataclass(frozen=True)
-class Bound:
-    """A constant input: its content's name, and the content too if it is small."""
-
-    dtype: DataType
-    shape: tuple[int, ...]
-    digest: bytes
-    data: bytes | None = None
-
-    @staticmethod
-    def of(dtype: DataType, shape: tuple[int, ...], data: bytes) -> Bound:
-        return Bound(dtype, shape, hashlib.sha256(data).digest(), data)
+from .job import Bound, Example, Job, Listed, Observed, Shaped, Source
+from .structure import blaming, first_output, reads, refuse_unsupported
 
 
-@dataclass(frozen=True)
-class Job:
-    """Everything that an executable depends on, besides the compiler and the target."""
+@dataclass
+class Lowered:
+    """As much of a job as can be lowered before something has to run."""
 
-    graph: Graph
-    constants: Mapping[int, Bound]
-    ports: Mapping[int, LogicalTensor]  # These replace what the graph declares.
-
-
-def lower(job: Job, structure: Structure) -> Program:
-    _refuse_unsupported(structure)
-    if stray := sorted(job.constants.keys() - set(structure.inputs)):
-        raise InvalidArguments(f"a constant is given for tensor {stray[0]}, which is not an input of the graph")
-    guards: dict[tuple[Size, bool], Guard] = {}
-    symbols: dict[object, Symbol] = {}
-    values: dict[int, Tensor] = {}
-    for number in structure.inputs:
-        port = job.ports.get(number, structure.tensors[number])
-        with blaming(port), lowering(Context(0, port.label, guards)):
-            values[number] = Tensor(_source(port, job.constants.get(number), symbols))
-            _check_type(values[number])
-            check_shape(values[number].shape)
-    inputs = tuple(value.primitive for value in values.values() if isinstance(value.primitive, tensors.Input))
-
-    # Shapes that were declared for other inputs say nothing about these.
-    reshaped = any(port.shape != structure.tensors[n].shape for n, port in job.ports.items() if n in values)
-    for op in (op for op in structure.ops if op.kind is not OpKind.End):
-        with blaming(op), lowering(Context(op.id, op.label, guards)):
-            for declared, result in _apply(op, values):
-                _check_type(result, job.ports.get(declared.id, declared).dtype)
-                if declared.id in job.ports or (declared.id in structure.outputs and not reshaped):
-                    _check_declared_shape(job.ports.get(declared.id, declared), result)
-                values[declared.id] = result
-    return Program(inputs, {number: values[number].primitive for number in structure.outputs}, tuple(guards.values()))
+    job: Job
+    facts: Facts
+    values: dict[int, Tensor] = field(default_factory=dict)
+    done: list[Op] = field(default_factory=list)
+    waiting: list[Op] = field(default_factory=list)
+    blocked: list[tuple[Op, BlockedError]] = field(default_factory=list)
 
 
-def _refuse_unsupported(structure: Structure) -> None:
-    missing = Counter(op.kind for op in structure.ops if op.kind is not OpKind.End and not find_schema(op.kind))
-    if OpKind.Wildcard in missing:
-        raise InvalidArguments(
-            "a Wildcard is the caller's to compute: partition the graph, and compile the other parts"
-        )
-    if missing:
-        listed = ", ".join(f"{kind} ({count})" for kind, count in missing.items())
-        raise Unimplemented(f"these kinds of op are not supported, with how many of each the graph has: {listed}")
+def lower(job: Job, example: Example | None) -> Lowered:
+    facts = Facts(itertools.count(job.first_unused_id))
+    if example:
+        facts.example, facts.example_data = dict(example.symbols), example.data
+    lowered = Lowered(job, facts)
+    for number, source in job.sources.items():
+        with blaming(port := LogicalTensor(number)), lowering(Context(0, port.label, facts)):
+            lowered.values[number] = _source(number, source, example, facts)
+            check_shape(lowered.values[number].shape)
+
+    queue, postponed = deque(job.ops), set[int]()
+    while queue:
+        op = queue.popleft()
+        missing = [tensor for tensor in reads(op) if tensor.id not in lowered.values]
+        if stray := next((tensor for tensor in missing if tensor.id not in postponed), None):
+            raise InvalidGraph(f"{op.label}: it reads {stray.label} before anything has produced it")
+        try:
+            if not missing:
+                queue.extendleft(reversed(_lower_op(op, lowered)))
+                continue
+        except BlockedError as blocked:
+            lowered.blocked.append((op, blocked))
+        lowered.waiting.append(op)
+        postponed.update(tensor.id for tensor in filter(None, op.outputs))
+    if lost := set(job.outputs).difference(lowered.values, postponed):
+        raise InvalidGraph(f"nothing produces tensor {min(lost)}, which a nested graph has as an output")
+    return lowered
 
 
-def _source(port: LogicalTensor, constant: Bound | None, symbols: dict[object, Symbol]) -> tensors.Tensor:
-    if port.layout_type is LayoutType.opaque:
-        raise InvalidArguments(f"no compile has produced an opaque layout with id {port.layout_id}")
-    if constant is not None:
-        if constant.dtype is not port.dtype:
-            raise InvalidDataType(f"it is {port.dtype.name}, but its constant is {constant.dtype.name}")
-        if not port.admits(constant.shape):
-            raise InvalidShape(f"it is {port}, but its constant has shape {list(constant.shape)}")
-        return tensors.Constant(
-            dtype=port.dtype.numpy, shape=constant.shape, digest=constant.digest, data=constant.data
-        )
-    if port.shape is None or port.dtype is DataType.undef:
-        raise InvalidArguments("an input needs a data type and a rank, though its dimensions may be unknown")
+def _source(number: int, source: Source, example: Example | None, facts: Facts) -> Tensor:
+    match source:
+        case Bound(dtype, shape, digest, data):
+            return Tensor(tensors.Constant(dtype=dtype.numpy, shape=shape, digest=digest, data=data))
+        case Listed():
+            return views.reshape(cast(views.from_sizes(source.elements), source.dtype.numpy), source.shape)
+        case Observed(hint):
+            if example is None or facts.example is None:
+                raise NeedsExampleError
+            source = Shaped(
+                example.shapes[number][0], _likely_shape(number, hint, example.shapes[number][1], facts.example)
+            )
+    if example and facts.example is not None:
+        pairs = zip(source.shape, example.shapes[number][1], strict=True)
+        facts.example |= {size: value for size, value in pairs if isinstance(size, Symbol)}
+    return Tensor(tensors.Input(dtype=source.dtype.numpy, shape=source.shape, port=number))
 
-    def size(axis: int, dim: int | str | None) -> Size:
-        if isinstance(dim, int):
-            return dim
-        # A name is shown in messages and in the IR's text, so only a plain one is kept.
-        name = dim if dim and dim.isidentifier() and len(dim) <= 64 else f"?{len(symbols)}"
-        return symbols.setdefault(dim or (port.id, axis), Symbol(name))
 
-    return tensors.Input(
-        dtype=port.dtype.numpy, shape=tuple(map(size, range(len(port.shape)), port.shape)), port=port.id
+def _likely_shape(number: int, hint: Shape, seen: tuple[int, ...], values: dict[Symbolic, int]) -> Shape:
+    """The hint where the example bears it out, and otherwise new symbols."""
+    fresh = tuple(Symbol(f"?{number}.{axis}") for axis in range(len(seen)))
+    if len(hint) != len(seen):
+        return fresh
+    return tuple(
+        h if sizes.evaluate(h, values) == size else new for h, size, new in zip(hint, seen, fresh, strict=True)
     )
 
 
-def _apply(op: Op, values: Mapping[int, Tensor]) -> list[tuple[LogicalTensor, Tensor]]:
-    schema = find_schema(op.kind)
-    assert schema is not None
-    operands = [values[tensor.id] if tensor else None for tensor in op.inputs]
-    schema.check_types([DataType.of(x.dtype) if x else DataType.undef for x in operands], InvalidDataType)
-    results = schema.apply(op, operands)
-    if len(results) < len(op.outputs):
-        raise InvalidGraphOp(f"with these attributes it has {len(results)} outputs, not {len(op.outputs)}")
-    return [(declared, result) for declared, result in zip(op.outputs, results, strict=False) if declared]
-
-
-def _check_type(tensor: Tensor, declared: DataType = DataType.undef) -> None:
-    actual = DataType.of(tensor.dtype)
-    for dtype in (actual, declared):
-        if dtype not in (*SUPPORTED_TYPES, DataType.undef):
-            raise Unimplemented(
-                f"{dtype.name} is not supported; these are: {', '.join(t.name for t in SUPPORTED_TYPES)}"
+def _lower_op(op: Op, lowered: Lowered) -> list[Op]:
+    """Returns the ops that take this one's place, if any do."""
+    values, answers = lowered.values, lowered.job.answers.get(first_output(op), {})
+    found = {question: tuple(values[number].primitive for number in numbers) for question, numbers in answers.items()}
+    with blaming(op), lowering(Context(op.id, op.label, lowered.facts, found)):
+        results = _apply(op, [values[tensor.id] if tensor else None for tensor in op.inputs])
+        if isinstance(results[0], Inline):
+            graph = results[0].graph
+            for number, array in graph.constants.items():
+                constant = Bound.of(DataType.of(array.dtype), array.shape, array.tobytes())
+                values[number] = _source(number, constant, None, lowered.facts)
+            outputs = [tensor.id for tensor in filter(None, op.outputs)]
+            if len(graph.outputs) != len(outputs):
+                raise InvalidGraphOp(f"it has {len(outputs)} outputs, but its graph has {len(graph.outputs)}")
+            refuse_unsupported(graph.ops)
+            return [*graph.ops, control.call(_unchanged, [tensor.id for tensor in graph.outputs], outputs)]
+        if len(results) < len(op.outputs):
+            raise InvalidGraphOp(
+                f"with these inputs and attributes it has {len(results)} outputs, not {len(op.outputs)}"
             )
-    if declared not in (actual, DataType.undef):
-        raise InvalidDataType(f"its output is declared as {declared.name}, but is {tensor}")
+        for port, result in zip(op.outputs, results, strict=False):
+            if port is not None:
+                assert isinstance(result, Tensor)
+                if port.id in values:
+                    raise InvalidGraph(f"{port.label} is produced twice")
+                _check_result(result, lowered.job.declared.get(port.id, LogicalTensor(port.id, port.dtype)))
+                values[port.id] = result
+    lowered.done.append(op)
+    return []
 
 
-def _check_declared_shape(declared: LogicalTensor, tensor: Tensor) -> None:
-    if declared.layout_type is LayoutType.opaque:
-        raise InvalidArguments(f"no compile has produced an opaque layout with id {declared.layout_id}")
+def _unchanged(*inputs: Tensor) -> tuple[Tensor, ...]:
+    return inputs
+
+
+def _apply(op: Op, operands: list[Tensor | None]) -> tuple[Tensor | Inline, ...]:
+    if isinstance(op.kind, Call):
+        return tuple(op.kind.function(*operands))
+    if (schema := find_schema(op.kind)) is None:
+        from ..ops.onnx import functions  # noqa: PLC0415 - it imports onnx, which few graphs need
+
+        return (Inline(functions.expand(op, operands)),)
+    schema.check_types([DataType.of(x.dtype) if x else DataType.undef for x in operands], InvalidDataType)
+    return schema.apply(op, operands)
+
+
+def _check_result(tensor: Tensor, declared: LogicalTensor) -> None:
+    if declared.dtype not in (DataType.of(tensor.dtype), DataType.undef):
+        raise InvalidDataType(f"its output is declared as {declared.dtype}, but is {tensor}")
     if declared.shape is None:
         return
     message = f"its output is {tensor}, which contradicts the declared shape"

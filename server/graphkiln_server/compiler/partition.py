@@ -5,16 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from graphkiln.graph import Graph, Op, Partition
-from graphkiln.types import DataType, Policy
+from graphkiln.types import Policy
 
-from ..ops import find_schema
-from .lower import SUPPORTED_TYPES
-from .structure import Structure, analyze
-
-
-def is_supported(op: Op) -> bool:
-    dtypes = {tensor.dtype for tensor in filter(None, (*op.inputs, *op.outputs))}
-    return find_schema(op.kind) is not None and dtypes <= {*SUPPORTED_TYPES, DataType.undef}
+from .structure import Structure, analyze, can_run, reads
 
 
 def partition(graph: Graph, policy: Policy) -> list[Partition]:
@@ -24,16 +17,16 @@ def partition(graph: Graph, policy: Policy) -> list[Partition]:
     group_of = {op.id: number for number, group in enumerate(groups) for op in group}
     readers: defaultdict[int, set[int]] = defaultdict(set)
     for op in structure.ops:
-        for tensor in filter(None, op.inputs):
+        for tensor in reads(op):
             readers[tensor.id].add(group_of[op.id])
     wanted = set(structure.outputs)
 
     def describe(number: int, group: list[Op]) -> Partition:
         made = {tensor.id: tensor for op in group for tensor in filter(None, op.outputs)}
-        read = {tensor.id: tensor for op in group for tensor in filter(None, op.inputs) if tensor.id not in made}
+        read = {tensor.id: tensor for op in group for tensor in reads(op) if tensor.id not in made}
         leaving = [tensor for tensor in made.values() if tensor.id in wanted or readers[tensor.id] - {number}]
         op_ids = tuple(op.id for op in group)
-        return Partition(number, op_ids, is_supported(group[0]), tuple(read.values()), tuple(leaving), graph)
+        return Partition(number, op_ids, can_run(group[0].kind), tuple(read.values()), tuple(leaving), graph)
 
     return [describe(number, group) for number, group in enumerate(groups)]
 
@@ -43,7 +36,7 @@ def _largest_groups(structure: Structure) -> list[list[Op]]:
 
     No path between two such ops can then leave the group and come back.
     """
-    supported = {op.id: is_supported(op) for op in structure.ops}
+    supported = {op.id: can_run(op.kind) for op in structure.ops}
     rounds: dict[int, int] = {}
     parents = {op.id: op.id for op in structure.ops}
     first_to_touch: dict[tuple[int, int], int] = {}
@@ -54,9 +47,9 @@ def _largest_groups(structure: Structure) -> list[list[Op]]:
         return number
 
     for op in structure.ops:
-        sources = [structure.producers[t.id].id for t in filter(None, op.inputs) if t.id in structure.producers]
+        sources = [structure.producers[t.id].id for t in reads(op) if t.id in structure.producers]
         rounds[op.id] = max((rounds[source] + (not supported[source]) for source in sources), default=0)
-        for tensor in filter(None, (*op.inputs, *op.outputs)) if supported[op.id] else ():
+        for tensor in filter(None, (*reads(op), *op.outputs)) if supported[op.id] else ():
             parents[root(op.id)] = root(first_to_touch.setdefault((tensor.id, rounds[op.id]), op.id))
 
     groups: defaultdict[int, list[Op]] = defaultdict(list)

@@ -2,48 +2,77 @@
 
 from __future__ import annotations
 
+import dataclasses
+import pickle
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from graphkiln_kernels.cpu.target import Target
-from graphkiln_kernels.ir.program import Program
+from graphkiln_kernels.ir.program import Guard, Program
 from graphkiln_kernels.ir.verify import verify
 
+from ..ops.library.context import NeedsExampleError
 from .attention import fuse_attention
+from .donation import extend_in_place
 from .fold import fold_constants
 from .fuse import fuse
+from .job import Example, Job, Request, Signature, first_job
 from .layouts import assign_layouts
-from .lower import Job, lower
+from .lower import lower
 from .packing import pack_operands
 from .plan import Plan
 from .schedule import schedule
 from .simplify import merge_equal, separate_outputs
-from .structure import analyze
+from .stages import Cut, cut
 
 Pass: TypeAlias = Callable[[Program], Program]
 Observer: TypeAlias = Callable[[str, Program], None]
 
 
-def passes(target: Target) -> dict[str, Pass]:
+def passes(target: Target, donated: frozenset[int]) -> dict[str, Pass]:
     return {
         "merge_equal": merge_equal,
         "separate_outputs": separate_outputs,  # After merging, which can make two outputs one.
         "fuse": fuse,
         "fuse_attention": fuse_attention,  # After fusion has made each softmax one map.
+        "extend_in_place": lambda program: extend_in_place(program, donated),
         "assign_layouts": assign_layouts,  # After fusion: only what reaches memory has a layout.
         "pack_operands": lambda program: pack_operands(program, target),
         "fold_constants": fold_constants,  # Last, so that weights are packed once.
     }
 
 
-def compile_plan(job: Job, target: Target, observe: Observer = lambda *_: None) -> tuple[Plan, dict[str, str]]:
-    """The plan, and the LLVM text of each distinct kernel."""
-    structure = analyze(job.graph)
-    program = lower(job, structure)
+@dataclass(frozen=True)
+class Compiled:
+    job: bytes  # Pickled, for compiling variants from.
+    plan: Plan
+    sources: dict[str, str]  # The LLVM text of each distinct kernel.
+    signature: Signature | None = None  # Only a whole graph has one.
+
+
+def compile_request(request: Request, target: Target, observe: Observer = lambda *_: None) -> Compiled:
+    job, signature = first_job(request)
+    return Compiled(pickle.dumps(job), *_compile(job, None, frozenset(), target, observe), signature)
+
+
+def compile_variant(job: bytes, example: Example | None, donated: frozenset[int], target: Target) -> Compiled:
+    return Compiled(job, *_compile(pickle.loads(job), example, donated, target, lambda *_: None))
+
+
+def _compile(
+    job: Job, example: Example | None, donated: frozenset[int], target: Target, observe: Observer
+) -> tuple[Plan, dict[str, str]]:
+    try:
+        stage = cut(lower(job, example))
+    except NeedsExampleError:
+        # A program that suits no call, so that the first one brings the example.
+        stage = Cut(Program((), {}, guards=(Guard(-1, exact=False),)))
+    program = stage.program
     verify(program, after="lower")
     observe("lower", program)
-    for name, run in passes(target).items():
+    for name, run in passes(target, donated).items():
         program = run(program)
         verify(program, after=name)
         observe(name, program)
-    return schedule(program, structure.tensors | dict(job.ports), target)
+    return schedule(dataclasses.replace(stage, program=program), job.symbols, target)

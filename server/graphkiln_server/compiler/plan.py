@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from graphkiln.graph import LogicalTensor
-from graphkiln_kernels.ir.program import Guard
-from graphkiln_kernels.ir.sizes import Shape, Size
+from graphkiln.types import DataType
+from graphkiln_kernels.ir.program import Guard, Watch
+from graphkiln_kernels.ir.sizes import Shape, Size, Symbol
 
 
 @dataclass(frozen=True)
 class Port:
-    declared: LogicalTensor  # With its real data type.
+    id: int
+    dtype: DataType
     shape: Shape
+    outermost: int = 0  # The axis that lies outermost in memory. The others keep their order.
+    extends: int | None = None  # For an output: the input whose bytes its buffer must start with.
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,29 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """A loop, over tensors that are named by id."""
+
+    body: bytes  # A pickled job.
+    step: int
+    carried: tuple[tuple[int, int, int, int], ...]  # Before the loop, as read, as written, and after the loop.
+    stacked: tuple[tuple[int, int], ...]  # As written, and after the loop.
+    most_steps: Size | None
+    stops: bool  # Whether the first of `carried` says if there is to be another step.
+
+
+@dataclass(frozen=True)
 class Plan:
+    symbols: tuple[Symbol, ...]  # Those that earlier stages bind.
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    watches: tuple[Watch, ...]
     guards: tuple[Guard, ...]
     setup: Stage  # Runs once. Its ports are the `folded` constants.
     folded: tuple[Blob, ...]
     main: Stage  # Its ports are the inputs, then the outputs.
-
-    @property
-    def given_constants(self) -> list[Blob]:
-        """What the client must supply."""
-        folded = {blob.digest for blob in self.folded}
-        blobs = {blob.digest: blob for blob in (*self.setup.constants, *self.main.constants)}
-        return [blob for blob in blobs.values() if blob.data is None and blob.digest not in folded]
+    loops: tuple[Repeat, ...]  # These run after it,
+    sequel: bytes | None  # and then this pickled job does.
 
     @property
     def kept_constants(self) -> list[Blob]:

@@ -2,41 +2,47 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
-from graphkiln.graph import LogicalTensor
 from graphkiln.types import DataType
 from graphkiln_kernels.cpu.emit import Source, call_for, emit_kernel
 from graphkiln_kernels.cpu.kernel import Argument
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import access, scalars, sizes
-from graphkiln_kernels.ir.program import Program, in_order
+from graphkiln_kernels.ir.program import in_order
 from graphkiln_kernels.ir.scalars import Fault, Load
-from graphkiln_kernels.ir.sizes import Size
-from graphkiln_kernels.ir.tensors import Computed, Constant, Contraction, Folded, Map, Tensor
+from graphkiln_kernels.ir.sizes import Size, Symbol
+from graphkiln_kernels.ir.tensors import Computed, Constant, Contraction, Extension, Folded, Map, Tensor
 
 from .plan import Blob, Plan, Port, Stage, Step
+from .stages import Cut
 
 # For guessing which of two symbolic sizes is the larger.
 TYPICAL_SIZE = 64
 
 
-def schedule(program: Program, declared: Mapping[int, LogicalTensor], target: Target) -> tuple[Plan, dict[str, str]]:
-    def port(number: int, tensor: Tensor) -> Port:
-        return Port(dataclasses.replace(declared[number], dtype=DataType.of(tensor.dtype)), tensor.shape)
-
+def schedule(cut: Cut, symbols: tuple[Symbol, ...], target: Target) -> tuple[Plan, dict[str, str]]:
+    program = cut.program
     sources: dict[str, Source] = {}
     folded = {tensor.digest: tensor for tensor in program.tensors if isinstance(tensor, Folded)}
     plan = Plan(
-        inputs=tuple(port(tensor.port, tensor) for tensor in program.inputs),
-        outputs=tuple(port(number, tensor) for number, tensor in program.outputs.items()),
+        symbols=symbols,
+        inputs=tuple(_port(tensor.port, tensor) for tensor in program.inputs),
+        outputs=tuple(_port(number, tensor) for number, tensor in program.outputs.items()),
+        watches=program.watches,
         guards=program.guards,
         setup=_stage([], [tensor.definition for tensor in folded.values()], sources, target),
         folded=tuple(map(_blob, folded.values())),
         main=_stage(program.inputs, list(program.outputs.values()), sources, target),
+        loops=cut.loops,
+        sequel=cut.sequel,
     )
     return plan, {name: source.text for name, source in sources.items()}
+
+
+def _port(number: int, tensor: Tensor) -> Port:
+    extends = tensor.source_port if isinstance(tensor, Extension) else None
+    return Port(number, DataType.of(tensor.dtype), tensor.shape, next(iter(tensor.order), 0), extends)
 
 
 def _blob(constant: Constant) -> Blob:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import graphlib
-from collections.abc import Iterator
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from graphkiln.errors import Error, InvalidGraph, InvalidGraphOp
-from graphkiln.graph import Graph, LogicalTensor, Op
+from graphkiln.errors import Error, InvalidArguments, InvalidGraph, InvalidGraphOp, Unimplemented
+from graphkiln.graph import Graph, LogicalTensor, Op, Operator
 from graphkiln.types import OpKind
 
 from ..ops import find_schema
@@ -21,6 +23,7 @@ class Structure:
     producers: dict[int, Op]
     inputs: list[int]
     outputs: list[int]
+    first_unused_id: int
 
 
 @contextlib.contextmanager
@@ -30,6 +33,50 @@ def blaming(subject: Op | LogicalTensor) -> Iterator[None]:
         yield
     except Error as error:
         raise type(error)(f"{subject.label}: {error}") from None
+
+
+def _nested(op: Op) -> list[Graph]:
+    return [value for value in op.attributes.values() if isinstance(value, Graph)]
+
+
+def _with_nested(ops: Iterable[Op]) -> Iterator[Op]:
+    for op in ops:
+        yield op
+        for graph in _nested(op):
+            yield from _with_nested(graph.ops)
+
+
+def reads(op: Op) -> list[LogicalTensor]:
+    """Its inputs, and the outer tensors that its nested graphs use."""
+    found = [tensor for tensor in op.inputs if tensor]
+    for graph in _nested(op):
+        local = {tensor.id for tensor in (*graph.inputs, *(t for inner in graph.ops for t in inner.outputs)) if tensor}
+        used = (*(tensor for inner in graph.ops for tensor in reads(inner)), *graph.outputs)
+        found += (tensor for tensor in used if tensor.id not in local)
+    return found
+
+
+def first_output(op: Op) -> int:
+    """What tells an op from all others, as those of an expansion share an id."""
+    return next((tensor.id for tensor in op.outputs if tensor), -1)
+
+
+def can_run(kind: OpKind | Operator) -> bool:
+    if find_schema(kind) is not None:
+        return True
+    from ..ops.onnx import functions  # noqa: PLC0415 - it imports onnx, which few graphs need
+
+    return isinstance(kind, Operator) and functions.can_expand(kind)
+
+
+def refuse_unsupported(ops: Iterable[Op]) -> None:
+    kinds = Counter(op.kind for op in _with_nested(ops) if op.kind is not OpKind.End)
+    if OpKind.Wildcard in kinds:
+        raise InvalidArguments(
+            "a Wildcard is the caller's to compute: partition the graph, and compile the other parts"
+        )
+    if listed := ", ".join(f"{kind} ({count})" for kind, count in kinds.items() if not can_run(kind)):
+        raise Unimplemented(f"these kinds of op are not supported, with how many of each the graph has: {listed}")
 
 
 def analyze(graph: Graph) -> Structure:
@@ -47,7 +94,7 @@ def analyze(graph: Graph) -> Structure:
                 if tensor.id in producers:
                     raise InvalidGraph(f"{tensor.label} is already produced by {producers[tensor.id].label}")
                 producers[tensor.id] = op
-            for tensor in filter(None, (*op.inputs, *op.outputs)):
+            for tensor in filter(None, (*reads(op), *op.outputs)):
                 _record(tensor, tensors)
     for tensor in (*graph.inputs, *graph.outputs):
         _record(tensor, tensors)
@@ -56,20 +103,27 @@ def analyze(graph: Graph) -> Structure:
     if produced := next((tensor for tensor in graph.inputs if tensor.id in producers), None):
         raise InvalidGraph(f"{produced.label} is an input, but {producers[produced.id].label} produces it")
 
-    consumed = {tensor.id for op in graph.ops for tensor in filter(None, op.inputs)}
+    consumed = {tensor.id for op in graph.ops for tensor in reads(op)}
     marked = [tensor.id for op in graph.ops if op.kind is OpKind.End for tensor in filter(None, op.inputs)]
     wanted = [tensor.id for tensor in graph.outputs] or [number for number in producers if number not in consumed]
     declared_first = dict.fromkeys([*(tensor.id for tensor in graph.inputs), *inputs])
-    return Structure(
-        _in_order(ops, producers), tensors, producers, list(declared_first), list(dict.fromkeys(wanted + marked))
-    )
+    scopes = (graph, *(inner for op in _with_nested(graph.ops) for inner in _nested(op)))
+    unused = _start_of_widest_gap(number for scope in scopes for number in scope.tensors())
+    outputs = list(dict.fromkeys(wanted + marked))
+    return Structure(_in_order(ops, producers), tensors, producers, list(declared_first), outputs, unused)
+
+
+def _start_of_widest_gap(used: Iterable[int]) -> int:
+    return max(itertools.pairwise(sorted({-1, *used, 1 << 64})), key=lambda pair: pair[1] - pair[0])[0] + 1
 
 
 def _check_op(op: Op) -> None:
     if op.kind is OpKind.End and (len(op.inputs), len(op.outputs)) != (1, 0):
         raise InvalidGraphOp("must have one input and no output")
-    if schema := find_schema(op.kind):
-        schema.check(op)
+    for each in _with_nested([op]):
+        if schema := find_schema(each.kind):
+            with contextlib.nullcontext() if each is op else blaming(each):
+                schema.check(each)
 
 
 def _record(tensor: LogicalTensor, tensors: dict[int, LogicalTensor]) -> None:
@@ -79,7 +133,7 @@ def _record(tensor: LogicalTensor, tensors: dict[int, LogicalTensor]) -> None:
 
 def _in_order(ops: dict[int, Op], producers: dict[int, Op]) -> list[Op]:
     needs = {
-        number: [producers[tensor.id].id for tensor in filter(None, op.inputs) if tensor.id in producers]
+        number: [producers[tensor.id].id for tensor in reads(op) if tensor.id in producers]
         for number, op in ops.items()
     }
     try:

@@ -1,47 +1,32 @@
-"""A plan with its code and constants loaded, ready to run at any size."""
+"""A plan with its code and constants loaded, ready to run at any size that its guards admit."""
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidShape
+from graphkiln.errors import InvalidShape
 from graphkiln.types import DataType
 from graphkiln_kernels.cpu.kernel import TEAM_SIZE
-from graphkiln_kernels.cpu.native import Library
-from graphkiln_kernels.ir.sizes import Symbolic, evaluate
+from graphkiln_kernels.ir.program import WATCHED_ELEMENTS
+from graphkiln_kernels.ir.sizes import Symbol, Symbolic, evaluate
 
-from ..compiler.plan import Plan, Stage
+from ..compiler.plan import Plan
+from .arrays import Array
 from .cancellation import Cancellation
-from .memory import Array, Buffer, check_size
+from .code import Code, run_stage
+from .memory import Buffer, check_size
 from .stage import Frame, LoadedStage
 from .team import Team
 
-REMEMBERED_SIZES = 512
-
-
-@dataclass(frozen=True)
-class Code:
-    plan: Plan
-    objects: Mapping[str, bytes]  # By kernel.
-
-    def load(self, stage: Stage, constants: Mapping[bytes, Buffer], team: Team) -> LoadedStage:
-        names = {step.kernel for step in stage.steps}
-        library = Library((self.objects[name] for name in names), names, team.imports)
-        carried = {
-            blob.digest: Buffer.holding(blob.data, "a constant") for blob in stage.constants if blob.data is not None
-        }
-        return LoadedStage(stage, library, {**constants, **carried})
-
-
-def run_stage(
-    team: Team, stage: LoadedStage, frame: Frame, ports: Sequence[Buffer], cancellation: Cancellation
-) -> None:
-    if fault := team.run(stage, frame, [buffer.address for buffer in ports], cancellation):
-        raise InvalidArguments(stage.stage.faults[fault - 1])
+REMEMBERED_SIZES = 256
+MOST_VARIANTS = 64
+WATCHED_BYTES = 8 * WATCHED_ELEMENTS
 
 
 @dataclass
@@ -49,7 +34,8 @@ class Sizing:
     """What follows from the inputs' shapes."""
 
     frame: Frame
-    outputs: list[tuple[DataType, tuple[int, ...], int]]  # With their sizes in bytes.
+    outputs: list[tuple[tuple[int, ...], int]]  # Shapes, and sizes in bytes.
+    symbols: dict[Symbolic, int]
     last_seconds: float = math.inf
 
 
@@ -59,54 +45,63 @@ class Executable:
         self.constants = {blob.digest: constants[blob.digest] for blob in self.plan.kept_constants}
         self.constant_bytes = sum(blob.byte_count for blob in self.plan.kept_constants)
         self.stage = code.load(self.plan.main, self.constants, team)
-        self._input_ids = [port.declared.id for port in self.plan.inputs]
-        self.output_ids = [port.declared.id for port in self.plan.outputs]
+        # Those of the same job for calls that break this one's assumptions, the newest first.
+        self.variants: collections.deque[Executable] = collections.deque(maxlen=MOST_VARIANTS)
+        # Those of later stages, of loops' bodies, and of this job with inputs donated.
+        self.related: dict[tuple[bytes, frozenset[int]], Executable] = {}
+        self._watched = sorted({watch.port for watch in self.plan.watches})
         # Partial, and not a method, so that no cycle keeps the weights alive.
         self._sizing = functools.lru_cache(REMEMBERED_SIZES)(
             functools.partial(_sizing, self.plan, self.stage, team.size)
         )
 
-    def bind(self, inputs: Mapping[int, Array]) -> tuple[list[Array], Sizing]:
-        """Check a call's inputs, and put them in the ports' order."""
-        try:
-            arrays = [inputs[number] for number in self._input_ids]
-        except KeyError:
-            missing = (port.declared.label for port in self.plan.inputs if port.declared.id not in inputs)
-            raise InvalidArguments(f"these inputs are missing: {', '.join(missing)}") from None
-        if len(inputs) > len(arrays):
-            raise InvalidArguments(f"tensor {min(inputs.keys() - self._input_ids)} is not an input of this executable")
-        return arrays, self._sizing(*[(array.dtype.number, array.shape) for array in arrays])
+    def size_for(self, values: Mapping[int, Array], symbols: Mapping[Symbolic, int]) -> Sizing | None:
+        """None for a call that breaks one of the plan's assumptions."""
+        return self._sizing(
+            tuple([symbols[symbol] for symbol in self.plan.symbols]),
+            tuple([(port, values[port].buffer.bytes[:WATCHED_BYTES].tobytes()) for port in self._watched]),
+            *[values[port.id][:2] for port in self.plan.inputs],
+        )
 
-    def run(self, inputs: Sequence[Array], sizing: Sizing, cancellation: Cancellation) -> list[Array]:
-        outputs = [Array(dtype, shape, Buffer.allocate(count, "an output")) for dtype, shape, count in sizing.outputs]
+    def run(self, values: Mapping[int, Array], sizing: Sizing, cancellation: Cancellation) -> dict[int, Array]:
+        inputs = {port.id: values[port.id].with_outermost(port.outermost) for port in self.plan.inputs}
+        outputs = {
+            port.id: Array(port.dtype, shape, Buffer.allocate(count, "an output"))
+            if port.extends is None
+            else inputs[port.extends].extended(shape, count)
+            for port, (shape, count) in zip(self.plan.outputs, sizing.outputs, strict=True)
+        }
+        buffers = [array.buffer for array in (*inputs.values(), *outputs.values())]
         started = time.perf_counter()
-        run_stage(self._team, self.stage, sizing.frame, [array.buffer for array in (*inputs, *outputs)], cancellation)
+        run_stage(self._team, self.stage, sizing.frame, buffers, cancellation)
         sizing.last_seconds = time.perf_counter() - started
         return outputs
 
 
-def _sizing(plan: Plan, stage: LoadedStage, team_size: int, *given: tuple[int, tuple[int, ...]]) -> Sizing:
-    values: dict[Symbolic, int] = {TEAM_SIZE: team_size}
-    for port, (number, shape) in zip(plan.inputs, given, strict=True):
-        declared, dtype = port.declared, DataType(number)
-        if dtype is not declared.dtype:
-            raise InvalidDataType(f"{declared.label} is {declared}, but was given {dtype}{list(shape)}")
-        if not declared.admits(shape):
-            raise InvalidShape(f"{declared.label} is {declared}, but was given {dtype}{list(shape)}")
-        for axis, (symbol, size) in enumerate(zip(port.shape, shape, strict=True)):
-            if isinstance(symbol, Symbolic) and values.setdefault(symbol, size) != size:
-                raise InvalidShape(
-                    f"{declared.label} is {declared} and was given {list(shape)}, "
-                    f"but axis {axis} must be {values[symbol]}, as it is wherever else that name stands"
-                )
-    for guard in plan.guards:
-        if (slack := evaluate(guard.slack, values)) < 0 or (guard.exact and slack):
-            raise InvalidShape(
-                f"{guard.op_label}: {guard.message.format(*(evaluate(s, values) for s in guard.subjects))}"
-            )
-    outputs = []
-    for port in plan.outputs:
-        shape = tuple(evaluate(size, values) for size in port.shape)
-        outputs.append((port.declared.dtype, shape, math.prod(shape) * port.declared.dtype.numpy.itemsize))
-    check_size(sum(count for _, _, count in outputs), "the outputs")
-    return Sizing(stage.frame(values), outputs)
+def _sizing(
+    plan: Plan,
+    stage: LoadedStage,
+    team_size: int,
+    inherited: tuple[int, ...],
+    watched: tuple[tuple[int, bytes], ...],
+    *given: tuple[DataType, tuple[int, ...]],
+) -> Sizing | None:
+    values: dict[Any, int] = {TEAM_SIZE: team_size, **dict(zip(plan.symbols, inherited, strict=True))}
+    for port, (dtype, shape) in zip(plan.inputs, given, strict=True):
+        if dtype is not port.dtype or len(shape) != len(port.shape):
+            return None
+        for size, actual in zip(port.shape, shape, strict=True):
+            if (values.setdefault(size, actual) if isinstance(size, Symbol) else evaluate(size, values)) != actual:
+                return None
+    if plan.watches:
+        data, dtypes = dict(watched), {port.id: port.dtype.numpy for port in plan.inputs}
+        values |= {watch.symbol: watch.read(data[watch.port], dtypes[watch.port]) for watch in plan.watches}
+    symbols = dict(values)
+    if broken := next((guard for guard in plan.guards if not guard.holds(values)), None):
+        if broken.message is None:
+            return None
+        raise InvalidShape(f"{broken.op_label}: {broken.explain(values)}")
+    shapes = [tuple([evaluate(size, values) for size in port.shape]) for port in plan.outputs]
+    counts = [math.prod(shape) * port.dtype.numpy.itemsize for shape, port in zip(shapes, plan.outputs, strict=True)]
+    check_size(sum(counts), "the outputs")
+    return Sizing(stage.frame(values), list(zip(shapes, counts, strict=True)), symbols)

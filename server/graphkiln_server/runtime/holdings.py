@@ -12,8 +12,8 @@ import cachetools
 from graphkiln.errors import InvalidDataType, InvalidShape, TensorLost
 from graphkiln.types import DataType
 
+from .arrays import Array
 from .executable import Executable
-from .memory import Array
 
 UNOWNED_SECONDS = 600
 

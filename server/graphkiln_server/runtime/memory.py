@@ -8,13 +8,11 @@ import itertools
 import mmap
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphkiln.errors import OutOfMemory
-from graphkiln.types import DataType
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
@@ -80,14 +78,3 @@ def map_together(counts: Sequence[int], purpose: str) -> list[Buffer]:
 def check_size(count: int, purpose: str) -> None:
     if count > MAX_BYTES:
         raise OutOfMemory(f"{purpose} would take {count} bytes, over this server's limit of {MAX_BYTES}")
-
-
-class Array(NamedTuple):
-    """A dense, row-major tensor. Once it is filled, it never changes."""
-
-    dtype: DataType
-    shape: tuple[int, ...]
-    buffer: Buffer
-
-    def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"

@@ -6,11 +6,13 @@ import collections
 import contextlib
 import hashlib
 import importlib.resources
+import pickle
 import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import cachetools
 import llvmlite
@@ -19,10 +21,12 @@ from graphkiln.errors import Error, InvalidArguments, NotFound
 from graphkiln_kernels.cpu.kernel import TEAM_SIZE
 from graphkiln_kernels.cpu.target import Target
 
-from ..compiler.lower import Job
+from ..compiler.job import Example, Request
+from ..compiler.pipeline import compile_request, compile_variant
 from .cancellation import Cancellation
+from .code import Code, run_stage
 from .disk import DiskCache
-from .executable import Code, Executable, run_stage
+from .executable import Executable
 from .memory import Buffer, map_together
 from .team import Team
 from .workers import Workers
@@ -110,8 +114,13 @@ class Registry:
 
         return self._obtain(key, missing) if re.fullmatch("[0-9a-f]{64}", key) else missing()
 
-    def compile(self, key: str, job: Callable[[], Job]) -> Executable:
-        return self._obtain(key, lambda: self._build(key, job))
+    def compile(self, key: str, request: Callable[[], Request]) -> Executable:
+        return self._obtain(key, lambda: self._build(key, compile_request, request()))
+
+    def variant(self, job: bytes, example: Example | None, donated: frozenset[int]) -> Executable:
+        # The prefix keeps these names out of the range that clients can ask for.
+        key = "variant-" + self.key_of(job + pickle.dumps((example, sorted(donated))))
+        return self._obtain(key, lambda: self._build(key, compile_variant, job, example, donated))
 
     def _obtain(self, key: str, otherwise: Callable[[], Executable]) -> Executable:
         with self._only_one(key):
@@ -130,31 +139,33 @@ class Registry:
             key, code, {b.digest: self.share_constant(b.digest, buffer) for b, buffer in pairs}, self.team
         )
 
-    def _build(self, key: str, job: Callable[[], Job]) -> Executable:
+    def _build(self, key: str, *task: Any) -> Executable:
         # Code comes first, so that a faulty graph is refused before any weights are sent.
         with self._lock:
             code = self._waiting.pop(key, None)
         if code is None:
-            code = self._workers.compile(job())
+            code = self._workers.compile(*task)
             self.counts["compiles"] += 1
-        given = {blob: self.constant(blob.digest) for blob in code.plan.given_constants}
-        if missing := [blob.digest for blob, buffer in given.items() if buffer is None]:
+        plan = code.plan
+        blobs = [blob for blob in (*plan.main.constants, *plan.setup.constants) if blob.data is None]
+        constants = {blob.digest: buffer for blob in blobs if (buffer := self.constant(blob.digest))}
+        folded = {blob.digest for blob in plan.folded}
+        # Where another executable has packed the same weights, the originals are not needed.
+        must_fold = not folded <= constants.keys()
+        needed = {blob.digest for blob in (blobs if must_fold else plan.kept_constants)}
+        if missing := sorted(needed - folded - constants.keys()):
             with self._lock:
                 self._waiting[key] = code
             raise MissingConstantsError(missing)
-        constants = {blob.digest: buffer for blob, buffer in given.items() if buffer}
-        for blob in (*code.plan.setup.constants, *code.plan.main.constants):
+        for blob in blobs:
             if blob.digest in constants and (count := len(constants[blob.digest].bytes)) != blob.byte_count:
                 raise InvalidArguments(f"a constant's shape takes {blob.byte_count} bytes, but its data has {count}")
-        executable = Executable(key, code, constants | self._fold(code, constants), self.team)
+        executable = Executable(key, code, constants | (self._fold(code, constants) if must_fold else {}), self.team)
         self._disk.write(key, code, list(executable.constants.values()))
         return executable
 
     def _fold(self, code: Code, constants: Mapping[bytes, Buffer]) -> dict[bytes, Buffer]:
         blobs = code.plan.folded
-        known = {blob.digest: buffer for blob in blobs if (buffer := self.constant(blob.digest))}
-        if len(known) == len(blobs):
-            return known
         buffers = map_together([blob.byte_count for blob in blobs], "the packed weights")
         stage = code.load(code.plan.setup, constants, self.team)
         run_stage(self.team, stage, stage.frame({TEAM_SIZE: self.threads}), buffers, Cancellation())

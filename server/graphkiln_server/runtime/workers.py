@@ -21,9 +21,8 @@ from graphkiln_kernels.cpu.emit import emit_support
 from graphkiln_kernels.cpu.native import object_code
 from graphkiln_kernels.cpu.target import Target
 
-from ..compiler.lower import Job
-from ..compiler.pipeline import compile_plan
-from .executable import Code
+from ..compiler.pipeline import Compiled
+from .code import Code
 
 MOST_WORKERS = 8
 TASK_SECONDS = 300
@@ -62,15 +61,19 @@ class Workers:
         for process in multiprocessing.active_children():
             process.kill()
 
-    def compile(self, job: Job) -> Code:
-        plan, sources = self._run(compile_plan, job)
-        return Code(plan, dict(zip(sources, self._assemble(list(sources.values())), strict=True)))
+    def compile(self, task: Callable[..., Compiled], *arguments: Any) -> Code:
+        """`task` is one of the pipeline's entry points, which take the target last."""
+        compiled: Compiled = self._run(task, *arguments)
+        objects = dict(zip(compiled.sources, self._assemble(list(compiled.sources.values())), strict=True))
+        return Code(compiled.job, compiled.plan, objects, compiled.signature)
 
     def compile_support(self) -> list[bytes]:
         return self._assemble(self._run(emit_support))
 
     def _assemble(self, sources: list[str]) -> list[bytes]:
-        count = max(min(self._count, len(sources)), 1)
+        if not sources:
+            return []
+        count = min(self._count, len(sources))
         with ThreadPoolExecutor(count) as threads:
             shares = list(threads.map(lambda start: self._run(_object_codes, sources[start::count]), range(count)))
         return [shares[number % count][number // count] for number in range(len(sources))]

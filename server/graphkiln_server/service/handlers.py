@@ -19,8 +19,9 @@ from ..runtime.cancellation import Cancellation
 from ..runtime.holdings import Holdings
 from ..runtime.registry import Registry
 from . import transfers
+from .execution import Execution
 from .failures import as_error, encode_error
-from .operations import Execution, Operations
+from .operations import Operations
 from .session import Session
 
 REASON_TRAILER = "graphkiln-reason"
@@ -59,7 +60,7 @@ def service_handler(registry: Registry, pool: Executor) -> grpc.GenericRpcHandle
         cancellation, response = Cancellation(), messages.ExecuteResponse()
         context.add_callback(lambda: cancellation.cancel(Cancelled("the call ended")))
         with _reporting(context):
-            Execution(request, registry.find(request.executable_id), holdings).run(cancellation, response)
+            Execution(request, registry, holdings).run(cancellation, response)
         return response
 
     def upload(requests: Iterator[messages.UploadRequest]) -> messages.UploadResponse:

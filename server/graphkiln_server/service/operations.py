@@ -12,10 +12,9 @@ from graphkiln.types import DataType, Engine, LayoutType, Policy
 from graphkiln.v1 import graph_pb2
 from graphkiln.v1 import service_pb2 as messages
 
-from ..compiler.lower import Bound, Job
+from ..compiler.job import Bound, Request
 from ..compiler.partition import partition
 from ..compiler.plan import Port
-from ..runtime.cancellation import Cancellation
 from ..runtime.executable import Executable
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
@@ -41,7 +40,7 @@ class Operations:
         ]
         key = self.registry.key_of(request.SerializeToString(deterministic=True))
         try:
-            executable = self.registry.compile(key, lambda: _job(request))
+            executable = self.registry.compile(key, lambda: _compile_request(request))
         except MissingConstantsError as error:
             return messages.CompileResponse(missing_constants=error.digests)
         del held
@@ -50,7 +49,7 @@ class Operations:
 
     def _name_by_content(self, tensor: graph_pb2.Tensor) -> object:
         """Rewrites the message. Returns what keeps the content alive."""
-        array = decode_tensor(tensor, self.holdings)
+        array = decode_tensor(tensor, self.holdings).with_outermost(0)
         if len(array.buffer.bytes) <= wire.SMALL_CONSTANT_BYTES:
             tensor.CopyFrom(header(array, tensor.id, data=array.buffer.bytes.tobytes()))
             return None
@@ -70,38 +69,7 @@ class Operations:
         )
 
 
-class Execution:
-    """A call that has been checked, and that holds its inputs."""
-
-    def __init__(self, request: messages.ExecuteRequest, executable: Executable, holdings: Holdings) -> None:
-        self._executable, self._holdings = executable, holdings
-        inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
-        if len(inputs) < len(request.inputs):
-            raise InvalidArguments("an input is given twice")
-        self._inputs, self.sizing = executable.bind(inputs)
-        self._keep, self._into = set(request.keep), dict(request.into) if request.into else {}
-        if stray := self._keep.union(self._into).difference(executable.output_ids):
-            raise InvalidArguments(f"tensor {min(stray)} is not an output of this executable")
-        for port, handle in self._into.items():
-            holdings.check_fit(handle, *self.sizing.outputs[executable.output_ids.index(port)][:2])
-
-    def run(self, cancellation: Cancellation, response: messages.ExecuteResponse) -> None:
-        outputs = self._executable.run(self._inputs, self.sizing, cancellation)
-        response.SetInParent()
-        room = wire.CHUNK_BYTES
-        for port, array in zip(self._executable.output_ids, outputs, strict=True):
-            message = response.outputs.add(id=port, data_type=array.dtype.number, dims=array.shape)
-            if port in self._into:
-                message.handle = self._into[port]
-                self._holdings.replace(message.handle, array)
-            elif port in self._keep or len(array.buffer.bytes) > room:
-                message.handle, message.new = self._holdings.add(array), True
-            else:
-                message.data = array.buffer.bytes.tobytes()
-                room -= len(array.buffer.bytes)
-
-
-def _job(request: messages.CompileRequest) -> Job:
+def _compile_request(request: messages.CompileRequest) -> Request:
     constants = {}
     for tensor in request.graph.constants:
         dtype, shape = DataType(tensor.data_type), tuple(tensor.dims)
@@ -112,24 +80,28 @@ def _job(request: messages.CompileRequest) -> Job:
             constants[tensor.id] = Bound(dtype, shape, tensor.sha256)
         else:
             constants[tensor.id] = Bound.of(dtype, shape, wire.decode_array(tensor).tobytes())
-    return Job(
+    return Request(
         wire.decode_graph(request.graph), constants, {port.id: wire.decode_logical(port) for port in request.ports}
     )
 
 
-def _resolved(port: Port) -> LogicalTensor:
+def _resolved(declared: LogicalTensor, port: Port | None) -> LogicalTensor:
     """Declared strides stand where they fit the shape, and any other layout is dense and row-major."""
+    if port is None:
+        return declared  # A later stage produces it, so only a call will tell.
     shape = tuple(size if isinstance(size, int) else None if "?" in str(size) else str(size) for size in port.shape)
-    strides = port.declared.strides if shape == port.declared.shape else None
-    return dataclasses.replace(port.declared, shape=shape, layout_type=LayoutType.strided, strides=strides)
+    strides = declared.strides if shape == declared.shape else None
+    return dataclasses.replace(declared, dtype=port.dtype, shape=shape, layout_type=LayoutType.strided, strides=strides)
 
 
 def _encode_executable(executable: Executable) -> graph_pb2.CompiledPartition:
-    plan = executable.plan
+    plan, signature = executable.plan, executable.code.signature
+    assert signature is not None
+    ports = {port.id: port for port in (*plan.inputs, *plan.outputs)}
     return graph_pb2.CompiledPartition(
         id=executable.key,
-        inputs=[wire.encode_logical(_resolved(port)) for port in plan.inputs],
-        outputs=[wire.encode_logical(_resolved(port)) for port in plan.outputs],
+        inputs=[wire.encode_logical(_resolved(tensor, ports.get(tensor.id))) for tensor in signature.inputs],
+        outputs=[wire.encode_logical(_resolved(tensor, ports.get(tensor.id))) for tensor in signature.outputs],
         kernels=[graph_pb2.Kernel(name=step.kernel, op_ids=step.op_ids) for step in plan.main.steps],
         constant_bytes=executable.constant_bytes,
     )

@@ -13,12 +13,13 @@ import grpc
 from graphkiln.errors import Cancelled, DeadlineExceeded, InvalidArguments, Overloaded
 from graphkiln.v1.service_pb2 import SessionRequest, SessionResponse
 
+from ..runtime.arrays import Array
 from ..runtime.cancellation import Cancellation
 from ..runtime.holdings import Holdings
-from ..runtime.memory import Array
 from ..runtime.registry import Registry
+from .execution import Execution
 from .failures import as_error, encode_error
-from .operations import Execution, Operations
+from .operations import Operations
 from .transfers import Upload, download
 
 # An execution that was this quick last time runs on the reading thread, which spares it a handover.
@@ -116,17 +117,14 @@ class Session:
         future.add_done_callback(lambda _: self._running.pop(request.id))
 
     def _execute(self, request: SessionRequest) -> None:
-        key = request.execute.executable_id
-        execution = Execution(
-            request.execute, self._holdings.executables.get(key) or self._registry.find(key), self._holdings
-        )
+        execution = Execution(request.execute, self._registry, self._holdings)
 
         def run(cancellation: Cancellation) -> None:
             response = SessionResponse(id=request.id)
             execution.run(cancellation, response.execute)
             self._send(response)
 
-        if execution.sizing.last_seconds < QUICK_SECONDS and not self._registry.team.is_busy:
+        if execution.expected_seconds < QUICK_SECONDS and not self._registry.team.is_busy:
             run(Cancellation())
         else:
             self._start(request, run)

@@ -11,8 +11,9 @@ from graphkiln.types import DataType
 from graphkiln.v1 import graph_pb2
 from graphkiln.v1.service_pb2 import DownloadResponse, UploadRequest, UploadResponse
 
+from ..runtime.arrays import Array
 from ..runtime.holdings import Holdings
-from ..runtime.memory import Array, Buffer
+from ..runtime.memory import Buffer
 from ..runtime.registry import Registry
 
 
@@ -77,7 +78,7 @@ class Upload:
 
 def download(array: Array) -> Iterator[tuple[DownloadResponse, bool]]:
     """Each message, and whether more follow."""
-    data = array.buffer.bytes
+    data = array.with_outermost(0).buffer.bytes
     for start in range(0, max(len(data), 1), wire.CHUNK_BYTES):
         end = start + wire.CHUNK_BYTES
         yield (

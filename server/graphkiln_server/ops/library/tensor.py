@@ -9,13 +9,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphkiln.errors import InvalidDataType, InvalidShape, Unimplemented
+from graphkiln.errors import InvalidDataType, InvalidShape
 from graphkiln.types import MAX_RANK, DataType
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.scalars import DType, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Shape, Size
 
-from .context import current, require, same_size
+from . import staging
+from .context import broadcast_size, concrete, current, is_one, require
 
 Operand: TypeAlias = "Tensor | float"
 
@@ -48,7 +49,7 @@ class Tensor:
     def broadcast_at(self, position: Shape) -> Scalar:
         """The element that a position of a larger, right-aligned shape sees."""
         own = position[len(position) - self.rank :]
-        return self.at([0 if extent == 1 else place for place, extent in zip(own, self.shape, strict=True)])
+        return self.at([0 if is_one(extent) else place for place, extent in zip(own, self.shape, strict=True)])
 
     def axis(self, axis: int) -> int:
         if not -self.rank <= axis < self.rank:
@@ -62,20 +63,19 @@ class Tensor:
         return found
 
     def as_sizes(self, role: str) -> list[Size]:
-        """The elements of a small integer tensor that depends on constants and shapes alone."""
-        if self.dtype.kind not in "iu":
+        """The elements of a small tensor of integers. Those that come from data become symbols."""
+        if self.dtype.kind not in "iub":
             raise InvalidDataType(f"{role} must hold integers, but is {self}")
-        elements = self.primitive.elements
-        known = [size for element in elements or () if (size := scalars.as_size(element)) is not None]
-        if elements is None or len(known) < len(elements):
-            raise Unimplemented(f"{role} must be a short list that follows from constants and shapes, not from data")
-        return known
+        return staging.integers_of(self.primitive, role)
 
     def as_integers(self, role: str) -> list[int]:
-        known = self.as_sizes(role)
-        if not all(isinstance(size, int) for size in known):
-            raise Unimplemented(f"{role} must be constant, but is {known}")
-        return [size for size in known if isinstance(size, int)]
+        """The same as numbers. The executable specialises on those that vary."""
+        return list(map(concrete, self.as_sizes(role)))
+
+    def as_floats(self, role: str) -> list[float]:
+        if self.dtype.kind in "iub":
+            return list(map(float, self.as_integers(role)))
+        return staging.floats_of(self.primitive, role)
 
     def __add__(self, other: Operand) -> Tensor:
         return pointwise(Operation.ADD, self, other)
@@ -150,11 +150,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result: list[Size] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
-                result[axis] = extent
-            elif extent not in (1, result[axis]):
-                listed = " and ".join(str(list(shape)) for shape in shapes)
-                result[axis] = same_size(result[axis], extent, f"shapes {listed} do not broadcast: {{}} meets {{}}")
+            listed = "" if 1 in (extent, result[axis]) else " and ".join(str(list(shape)) for shape in shapes)
+            result[axis] = broadcast_size(result[axis], extent, f"shapes {listed} do not broadcast: {{}} meets {{}}")
     return tuple(result)
 
 

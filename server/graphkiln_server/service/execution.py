@@ -1,0 +1,68 @@
+"""One call to an executable, from its request to its reply."""
+
+from __future__ import annotations
+
+import math
+
+from graphkiln import wire
+from graphkiln.errors import InvalidArguments
+from graphkiln.v1.service_pb2 import ExecuteRequest, ExecuteResponse
+
+from ..runtime.cancellation import Cancellation
+from ..runtime.flow import Flow, check_inputs, find_variant
+from ..runtime.holdings import Holdings
+from ..runtime.registry import MissingConstantsError, Registry
+from .transfers import decode_tensor
+
+
+class Execution:
+    """A call that has been checked, and that holds its inputs."""
+
+    def __init__(self, request: ExecuteRequest, registry: Registry, holdings: Holdings) -> None:
+        self._request, self._registry, self._holdings = request, registry, holdings
+        self._executable = holdings.executables.get(key := request.executable_id) or registry.find(key)
+        signature = self._executable.code.signature
+        assert signature is not None
+        self._inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
+        if len(self._inputs) < len(request.inputs):
+            raise InvalidArguments("an input is given twice")
+        check_inputs(signature, self._inputs)
+        self._outputs = [port.id for port in signature.outputs]
+        self._keep, self._into = set(request.keep), dict(request.into) if request.into else {}
+        self._donated = frozenset(request.donate)
+        if stray := self._keep.union(self._into).difference(self._outputs):
+            raise InvalidArguments(f"tensor {min(stray)} is not an output of this executable")
+        if stray := set(self._donated).difference(self._inputs):
+            raise InvalidArguments(f"tensor {min(stray)} is not an input of this executable, and cannot be donated")
+
+    @property
+    def expected_seconds(self) -> float:
+        """How long it took at these sizes last time, if it is one native call."""
+        executable = self._executable
+        chosen = executable.related.get((executable.code.job, self._donated)) if self._donated else executable
+        found = chosen and find_variant(chosen, self._inputs, {})
+        return found[1].last_seconds if found and not found[0].plan.sequel else math.inf
+
+    def run(self, cancellation: Cancellation, response: ExecuteResponse) -> None:
+        response.SetInParent()
+        try:
+            values = Flow(self._registry, cancellation).run(self._executable, self._inputs, {}, self._donated)
+        except MissingConstantsError as error:
+            response.missing_constants.extend(error.digests)
+            return
+        for port, handle in self._into.items():
+            self._holdings.check_fit(handle, *values[port][:2])
+        if self._donated:
+            self._holdings.free((tensor.handle for tensor in self._request.inputs if tensor.id in self._donated), ())
+        room = wire.CHUNK_BYTES
+        for port in self._outputs:
+            array = values[port]
+            message = response.outputs.add(id=port, data_type=array.dtype.number, dims=array.shape)
+            if port in self._into:
+                message.handle = self._into[port]
+                self._holdings.replace(message.handle, array)
+            elif port in self._keep or len(array.buffer.bytes) > room:
+                message.handle, message.new = self._holdings.add(array), True
+            else:
+                message.data = array.with_outermost(0).buffer.bytes.tobytes()
+                room -= len(array.buffer.bytes)
