@@ -1,5 +1,6 @@
 """The `graphkiln` command."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -54,6 +55,8 @@ def demo(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name in a model may be one that the locale cannot spell.
     try:
         app(prog_name="graphkiln")
     except Error as error:
