@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from graphkiln.errors import InvalidShape
 from graphkiln_kernels.ir import scalars, sizes
-from graphkiln_kernels.ir.scalars import Operation, Scalar
+from graphkiln_kernels.ir.scalars import S64, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from .context import require
@@ -89,16 +89,36 @@ def _padded_automatically(slide: Slide, auto_pad: str) -> Slide:
     return replace(slide, before=before, after=padding - before)
 
 
+def _cells(window: Sequence[Slide], position: Shape) -> tuple[list[Index], Shape]:
+    """Loops over the window of one result, and the position in the input that they reach."""
+    taps = [Index(slide.taps) for slide in window]
+    moves = zip(window, position[2:], taps, strict=True)
+    return taps, (*position[:2], *(slide.reach(step, tap) - slide.before for slide, step, tap in moves))
+
+
 def pool(operation: Operation, x: Tensor, window: Sequence[Slide], steps: Sequence[Size]) -> Tensor:
     """Each window reduced, over the cells that are inside `x`."""
 
     def element(position: Shape) -> Scalar:
-        taps = [Index(slide.taps) for slide in window]
-        moves = zip(window, position[2:], taps, strict=True)
-        source = [*position[:2], *(slide.reach(step, tap) - slide.before for slide, step, tap in moves)]
+        taps, source = _cells(window, position)
         return scalars.reduce(operation, taps, padded_at(x, source, scalars.identity(operation, x.dtype)))
 
     return compute([*x.shape[:2], *steps], element)
+
+
+def locate(x: Tensor, pooled: Tensor, window: Sequence[Slide]) -> Tensor:
+    """The row-major number of the first cell in each window that holds the pooled value, or a NaN."""
+
+    def element(position: Shape) -> Scalar:
+        taps, source = _cells(window, position)
+        value, nowhere = x.at(source), scalars.identity(Operation.MINIMUM, S64)
+        is_nan = scalars.apply(Operation.NOT, scalars.apply(Operation.EQUAL, value, value))
+        found = scalars.apply(Operation.OR, scalars.apply(Operation.EQUAL, value, pooled.at(position)), is_nan)
+        number = scalars.apply(Operation.SELECT, found, scalars.size_value(sizes.flatten(source, x.shape)), nowhere)
+        bounds = (bound for at, extent in zip(source, x.shape, strict=True) for bound in (at, extent - 1 - at))
+        return scalars.reduce(Operation.MINIMUM, taps, scalars.inside(bounds, number, nowhere))
+
+    return compute(pooled.shape, element)
 
 
 def cell_counts(x: Tensor, window: Sequence[Slide], steps: Sequence[Size], *, with_padding: bool) -> Tensor:

@@ -1,30 +1,37 @@
-"""Matrix products, convolution and pooling."""
+"""Matrix products and convolutions."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, TypeAlias
+
+import numpy as np
 
 from graphkiln.errors import InvalidShape
 from graphkiln_kernels.ir import sizes
-from graphkiln_kernels.ir.scalars import Operation
 from graphkiln_kernels.ir.sizes import Size
 
-from ..library import products, reductions, windows
-from ..library.tensor import Tensor
-from ..library.views import along_axis, broadcast_to, transpose
+from ..library import products, windows
+from ..library.arithmetic import cast
+from ..library.context import require, same_size
+from ..library.einsum import einsum
+from ..library.tensor import Tensor, common_type, full
+from ..library.transposed import overlap_add, transposed_convolution
+from ..library.views import along_axis, broadcast_to, move_axis, reshape
 from ..library.windows import Slide
 from ..schema import Count, Pads, Steps
-from .common import FLOATS, NUMBERS, Flag, op
+from .common import FLOATS, INDICES, NUMBERS, Flag, op
 
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 
 
-@op("MatMul", NUMBERS)
+@op("MatMul", NUMBERS, since=1)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, with NumPy's shapes."""
     return products.matmul(a, b)
 
 
-@op("Gemm", FLOATS)
+@op("Gemm", NUMBERS, since=7)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -35,14 +42,29 @@ def gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Tensor:
-    """`alpha * a @ b + beta * c`, for matrices."""
-    if a.rank != 2 or b.rank != 2:
-        raise InvalidShape(f"both operands must be matrices, but are {a} and {b}")
-    result = alpha * products.matmul(transpose(a, [1, 0]) if transA else a, transpose(b, [1, 0]) if transB else b)
-    return result + broadcast_to(beta * c, result.shape, "c") if c and beta else result
+    """`alpha * a @ b + beta * c`, for a matrix `b`. From opset 29, `a` need not be a matrix."""
+    if b.rank != 2:
+        raise InvalidShape(f"the second operand must be a matrix, but is {b}")
+    result = products.matmul(swap_last_axes(a) if transA else a, swap_last_axes(b) if transB else b)
+    terms = [(alpha, result), *([(beta, broadcast_to(c, result.shape, "c"))] if c and beta else [])]
+    common_type(*(term for _, term in terms))
+    if result.dtype.kind != "f" and not all(factor.is_integer() and 0 <= factor < 2**31 for factor, _ in terms):
+        # Integers take other factors in floating point, and are rounded towards zero once.
+        terms = [(factor, cast(term, np.dtype(np.float64))) for factor, term in terms]
+    return cast(functools.reduce(Tensor.__add__, (term * factor for factor, term in terms)), result.dtype)
 
 
-def _window(
+def swap_last_axes(x: Tensor) -> Tensor:
+    return move_axis(x, -1, -2) if x.rank > 1 else x
+
+
+@op("Einsum", NUMBERS, since=12)
+def einstein_sum(*inputs: Tensor, equation: str) -> Tensor:
+    """Sums of products over labelled axes, as in NumPy."""
+    return einsum(equation, inputs)
+
+
+def window_of(
     x: Tensor, kernel: Sequence[Size], strides: Steps, dilations: Steps, pads: Pads, auto_pad: str
 ) -> list[Slide]:
     before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
@@ -51,7 +73,14 @@ def _window(
     )
 
 
-@op("Conv", FLOATS)
+def kernel_of(weights: Tensor, declared: Steps) -> Sequence[Size]:
+    kernel, message = weights.shape[2:], f"kernel_shape {list(declared)} disagrees with the weights {weights}"
+    if declared and len(declared) != len(kernel):
+        raise InvalidShape(message)
+    return [same_size(*pair, message) for pair in zip(kernel, declared or kernel, strict=True)]
+
+
+@op("Conv", FLOATS, since=1)
 def conv(
     x: Tensor,
     w: Tensor,
@@ -65,59 +94,54 @@ def conv(
     strides: Steps = (),
 ) -> Tensor:
     """A grouped, strided and dilated cross-correlation, plus one bias for each output channel."""
-    if kernel_shape and kernel_shape != w.shape[2:] and all(isinstance(size, int) for size in w.shape):
-        raise InvalidShape(f"kernel_shape {list(kernel_shape)} disagrees with the weights {w}")
-    result = products.convolution(x, w, _window(x, w.shape[2:], strides, dilations, pads, auto_pad), group)
+    window = window_of(x, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
+    result = products.convolution(x, w, window, group)
     return result + along_axis(b, result, 1, "the bias") if b else result
 
 
-def _pool_steps(window: Sequence[Slide], ceil_mode: int) -> list[Size]:
-    if not ceil_mode:
-        return [slide.steps() for slide in window]
-    # A window that would start in the trailing padding is dropped.
-    return [
-        sizes.minimum(slide.steps(round_up=True), sizes.ceiling(slide.before + slide.extent, slide.stride))
-        for slide in window
-    ]
-
-
-@op("MaxPool", NUMBERS)
-def max_pool(
+@op("ConvTranspose", FLOATS, since=1)
+def conv_transpose(
     x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
     *,
-    kernel_shape: Steps,
     auto_pad: AutoPad = "NOTSET",
-    ceil_mode: Flag = 0,
     dilations: Steps = (),
-    pads: Pads = (),
-    storage_order: Flag = 0,
-    strides: Steps = (),
-) -> Tensor:
-    """The largest value in each window. The output of indices, which `storage_order` concerns, is not supported."""
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    return windows.pool(Operation.MAXIMUM, x, window, _pool_steps(window, ceil_mode))
-
-
-@op("AveragePool", FLOATS)
-def average_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Steps,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: Flag = 0,
-    count_include_pad: Flag = 0,
-    dilations: Steps = (),
+    group: Count = 1,
+    kernel_shape: Steps = (),
+    output_padding: Pads = (),
+    output_shape: Pads = (),
     pads: Pads = (),
     strides: Steps = (),
 ) -> Tensor:
-    """The mean of each window."""
-    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad)
-    steps = _pool_steps(window, ceil_mode)
-    cells = windows.cell_counts(x, window, steps, with_padding=bool(count_include_pad))
-    return windows.pool(Operation.ADD, x, window, steps) / cells
+    """The transpose of Conv, in which each cell of `x` adds to a window of the result, plus a bias."""
+    given = window_of(x, kernel_of(w, kernel_shape), strides, dilations, pads, "VALID" if auto_pad == "VALID" else "")
+    # Some exporters put the batch and the channels in `output_shape`.
+    wanted = output_shape[2:] if len(output_shape) == x.rank else output_shape
+    if {len(output_padding), len(wanted)} - {0, len(given)}:
+        raise InvalidShape(f"output_padding and output_shape must have {len(given)} entries for {x}")
+    window = []
+    for axis, slide in enumerate(given):
+        whole = (slide.extent - 1) * slide.stride + slide.span + (output_padding[axis] if output_padding else 0)
+        extent, before = whole - slide.before - slide.after, slide.before
+        if wanted or auto_pad.startswith("SAME"):
+            extent = wanted[axis] if wanted else slide.extent * slide.stride
+            before = sizes.divide(sizes.maximum(whole - extent, 0) + (auto_pad != "SAME_UPPER"), 2)
+        require(extent - 1, "the padding leaves the result a size of {}", extent)
+        window.append(replace(slide, extent=extent, before=before))
+    return transposed_convolution(x, w, b, window, group)
 
 
-@op("GlobalAveragePool", FLOATS)
-def global_average_pool(x: Tensor) -> Tensor:
-    """The mean of each channel."""
-    return reductions.mean(x, range(2, x.rank))
+@op("Col2Im", NUMBERS, since=18, image_shape=INDICES, block_shape=INDICES)
+def columns_to_image(
+    x: Tensor, image_shape: Tensor, block_shape: Tensor, *, dilations: Steps = (), pads: Pads = (), strides: Steps = ()
+) -> Tensor:
+    """An image that is the sum of overlapping blocks, one in each column of `x`."""
+    if x.rank != 3:
+        raise InvalidShape(f"the input must be [batch, channels * block, blocks], but is {x}")
+    image, block = full([1, 1, *image_shape.as_sizes("image_shape")], 0, x.dtype), block_shape.as_sizes("block_shape")
+    window = window_of(image, block, strides, dilations, pads, "NOTSET")
+    steps = [slide.steps() for slide in window]
+    same_size(x.shape[2], sizes.product(steps), "the input has {} blocks, but the image holds {}")
+    channels = sizes.divide(x.shape[1], sizes.product(block))
+    return overlap_add(reshape(x, [x.shape[0], channels, *block, *steps]), window)
