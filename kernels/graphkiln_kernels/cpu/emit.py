@@ -10,6 +10,7 @@ from typing import Any
 from llvmlite import ir
 
 from ..ir import sizes
+from ..ir.ordering import Prefix, Scatter, Sort
 from ..ir.scalars import Fault
 from ..ir.sizes import Size, Symbol
 from ..ir.tensors import Attention, Contraction, Extension, Map, Tensor
@@ -19,6 +20,9 @@ from .attention import emit_attention
 from .contraction import emit_contraction
 from .kernel import TEAM_SIZE, Argument, Kernel, define_kernel
 from .maps import emit_extension, emit_map
+from .prefix import emit_prefix
+from .scatter import emit_scatter
+from .sort import emit_sort
 from .target import Target
 from .team import define_team
 from .winograd import Winograd, emit_winograd
@@ -32,6 +36,9 @@ TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
     Contraction: emit_contraction,
     Winograd: emit_winograd,
     Attention: emit_attention,
+    Prefix: emit_prefix,
+    Sort: emit_sort,
+    Scatter: emit_scatter,
 }
 
 

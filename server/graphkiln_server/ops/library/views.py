@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from graphkiln.errors import InvalidDataType, InvalidShape
 from graphkiln_kernels.ir import scalars, sizes
-from graphkiln_kernels.ir.scalars import S64, Fault, Operation, Scalar
+from graphkiln_kernels.ir.scalars import S64, Fault, Load, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
+from graphkiln_kernels.ir.tensors import Map
 
-from .context import current, require, same_size
-from .tensor import Tensor, broadcast_shapes, common_type, compute
+from .context import current, is_one, require, same_size
+from .tensor import MAX_ELEMENTS, Operand, Tensor, broadcast_shapes, common_type, compute
 
 Item = TypeVar("Item")
+
+# How many maps `traced` looks through: enough for a range that is offset, unsqueezed and expanded.
+DEEPEST_TRACE = 8
 
 
 def spliced(items: Sequence[Item], axis: int, *replacement: Item) -> tuple[Item, ...]:
@@ -31,6 +35,11 @@ def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
         wanted[wanted.index(-1)] = sizes.divide(count, sizes.product(size for size in wanted if size != -1))
     same_size(count, sizes.product(wanted), f"{x} has {{}} elements, but shape {list(shape)} has {{}}")
     return compute(wanted, lambda position: x.at(sizes.unflatten(sizes.flatten(position, tuple(wanted)), x.shape)))
+
+
+def as_matrix(x: Tensor, axis: int) -> Tensor:
+    """A matrix whose rows are the axes before `axis`."""
+    return reshape(x, [sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])])
 
 
 def copy_zeros(shape: Sequence[Size], x: Tensor) -> list[Size]:
@@ -74,6 +83,12 @@ def squeeze(x: Tensor, axes: Sequence[int]) -> Tensor:
     )
 
 
+def single(x: Tensor, role: str) -> Tensor:
+    """The one element of `x`, with no axes."""
+    same_size(x.primitive.element_count, 1, f"{role} has {{}} elements, but must have {{}}")
+    return reshape(x, [])
+
+
 def along_axis(vector: Tensor, x: Tensor, axis: int, role: str) -> Tensor:
     """A vector with one value for each step along an axis of `x`, shaped to broadcast against it."""
     if vector.rank != 1:
@@ -87,7 +102,7 @@ def broadcast_to(x: Tensor, shape: Shape, role: str = "the operand") -> Tensor:
     if x.rank > len(shape):
         raise InvalidShape(f"{role} {x} does not broadcast to {list(shape)}")
     for extent, wanted in zip(reversed(x.shape), reversed(shape), strict=False):
-        if extent != 1:
+        if not is_one(extent):
             same_size(extent, wanted, f"{role} {x} does not broadcast to {list(shape)}: {{}} meets {{}}")
     return compute(shape, x.broadcast_at)
 
@@ -96,9 +111,36 @@ def expand(x: Tensor, shape: Sequence[Size]) -> Tensor:
     return compute(broadcast_shapes(x.shape, tuple(shape)), x.broadcast_at)
 
 
+def step_count(start: Size, stop: Size, step: int) -> Size:
+    """The length of Python's `range`."""
+    return sizes.maximum(sizes.ceiling(stop - start if step > 0 else start - stop, abs(step)), 0)
+
+
 def strided_slice(x: Tensor, axis: int, start: Size, count: Size, step: int = 1) -> Tensor:
     """The caller keeps the range inside `x`."""
     return compute(spliced(x.shape, axis, count), lambda at: x.at(spliced(at, axis, start + at[axis] * step)))
+
+
+def flip(x: Tensor, axis: int) -> Tensor:
+    return strided_slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+
+
+def split(x: Tensor, axis: int, lengths: Sequence[Size]) -> tuple[Tensor, ...]:
+    axis = x.axis(axis)
+    same_size(sizes.total(lengths), x.shape[axis], f"the parts add up to {{}}, but axis {axis} of {x} has {{}}")
+    for length in lengths:
+        require(length, "a part would have length {}", length)
+    starts = itertools.accumulate(lengths, initial=0)
+    return tuple(strided_slice(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
+
+
+def tile(x: Tensor, repeats: Sequence[Size]) -> Tensor:
+    if len(repeats) != x.rank:
+        raise InvalidShape(f"repeats {list(repeats)} must have a count for each axis of {x}")
+    for count in repeats:
+        require(count, "an axis cannot be repeated {} times", count)
+    shape = [extent * count for extent, count in zip(x.shape, repeats, strict=True)]
+    return compute(shape, lambda position: x.at(list(map(sizes.remainder, position, x.shape))))
 
 
 def padded_at(x: Tensor, position: Sequence[Size], fill: Scalar) -> Scalar:
@@ -107,9 +149,12 @@ def padded_at(x: Tensor, position: Sequence[Size], fill: Scalar) -> Scalar:
     return scalars.inside(bounds, x.at(position), fill)
 
 
-def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], value: float = 0) -> Tensor:
+def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], value: Operand = 0) -> Tensor:
+    """A negative amount removes elements. A tensor as `value` has no axes."""
+    for amount in (*before, *after):
+        require(MAX_ELEMENTS - sizes.maximum(amount, -amount), "a padding of {} is over the limit", amount)
     shape = [sizes.total(parts) for parts in zip(before, x.shape, after, strict=True)]
-    fill = scalars.literal(value, x.dtype)
+    fill = value.at(()) if isinstance(value, Tensor) else scalars.literal(value, x.dtype)
     return compute(shape, lambda at: padded_at(x, [place - gap for place, gap in zip(at, before, strict=True)], fill))
 
 
@@ -145,24 +190,60 @@ def counting(count: Size) -> Tensor:
     return compute([count], lambda position: scalars.size_value(position[0]))
 
 
+def from_end(place: Size, extent: Size) -> Size:
+    """`place`, which counts from the end if it is negative."""
+    return place - sizes.minimum(sizes.maximum(place, -1), 0) * extent
+
+
+def traced(scalar: Scalar, depth: int = DEEPEST_TRACE) -> Scalar:
+    """The same value with the pointwise maps that it reads worked in, which may show it to be a size."""
+
+    def inline(load: Load) -> Scalar | None:
+        source = load.tensor
+        if depth and isinstance(source, Map) and isinstance(source.body, Load | scalars.Apply | scalars.SizeValue):
+            return traced(source.body_at(load.position), depth - 1)
+        return None
+
+    return scalars.rewrite_loads(scalar, inline)
+
+
+def look_up(given: Scalar, x: Tensor, axis: int, element: Callable[[Size], Scalar]) -> Scalar:
+    """`element` of the place along an axis of `x` that data names.
+
+    A negative index counts from the end, and one out of range fails the call.
+    """
+    extent, given = x.shape[axis], scalars.apply(Operation.CAST, given, dtype=S64)
+    if (size := scalars.as_size(traced(given))) is not None:
+        place = scalars.size_value(from_end(size, extent))
+    else:
+        negative = scalars.apply(Operation.LESS, given, scalars.size_value(0))
+        wrapped = scalars.apply(Operation.ADD, given, scalars.size_value(extent))
+        place = scalars.apply(Operation.SELECT, negative, wrapped, given)
+    index = Index(extent)
+    return scalars.lookup(index, place, element(index), Fault(f"{current.get().label}: {_out_of_range(x, axis)}"))
+
+
+def _out_of_range(x: Tensor, axis: int) -> str:
+    return f"an index is out of range for axis {axis} of {x}"
+
+
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Slices of `x` along `axis`. A negative index counts from the end; one out of range fails the call."""
     if indices.dtype.kind != "i":
         raise InvalidDataType(f"indices must be signed integers, but are {indices}")
     axis = x.axis(axis)
     extent = x.shape[axis]
-    message = f"an index is out of range for axis {axis} of {x}"
-    for known in indices.primitive.elements or ():
-        if (size := scalars.as_size(known)) is not None:
-            require(sizes.minimum(extent + size, extent - 1 - size), f"{message}: {{}}", size)
-    fault = Fault(f"{current.get().label}: {message}")
+    guarded = {size: None for known in indices.primitive.elements or () if (size := scalars.as_size(known)) is not None}
+    for size in guarded:
+        require(sizes.minimum(extent + size, extent - 1 - size), f"{_out_of_range(x, axis)}: {{}}", size)
 
     def element(position: Shape) -> Scalar:
-        given = scalars.apply(Operation.CAST, indices.at(position[axis : axis + indices.rank]), dtype=S64)
-        negative = scalars.apply(Operation.LESS, given, scalars.size_value(0))
-        wrapped = scalars.apply(Operation.ADD, given, scalars.size_value(extent))
-        index = Index(extent)
-        source = x.at((*position[:axis], index, *position[axis + indices.rank :]))
-        return scalars.lookup(index, scalars.apply(Operation.SELECT, negative, wrapped, given), source, fault)
+        def source(place: Size) -> Scalar:
+            return x.at((*position[:axis], place, *position[axis + indices.rank :]))
+
+        given = indices.at(position[axis : axis + indices.rank])
+        if (size := scalars.as_size(given)) is not None and size in guarded:
+            return source(from_end(size, extent))
+        return look_up(given, x, axis, source)
 
     return compute(spliced(x.shape, axis, *indices.shape), element)
