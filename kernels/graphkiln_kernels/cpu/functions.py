@@ -5,6 +5,7 @@ The coefficients are minimax fits of relative error, under 3e-8 before rounding 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -76,6 +77,16 @@ def log(x: Value) -> Value:
     return select((x > 0) & (x < math.inf), result, special)
 
 
+def expm1(x: Value) -> Value:
+    return select(absolute(x) < math.log(2) / 2, x * _polynomial(x, _EXPM1_OVER_X), exp(x) - 1.0)
+
+
+def log1p(x: Value) -> Value:
+    """The logarithm of the rounded sum, scaled by how much of `x` the sum kept."""
+    kept = (x + 1.0) - 1.0
+    return select(kept.equals(0) | x.equals(math.inf), x, log(x + 1.0) * (x / kept))
+
+
 def _odd_ratio(x: Value, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Value:
     """An odd function that is ±1 past `limit`. There the ratio is held still, and `x` takes it over 1."""
     square = at_most(x * x, limit * limit)
@@ -114,6 +125,16 @@ def power(base: Value, exponent: Value) -> Value:
     return select(exponent.equals(0) | base.equals(1), 1.0, result)
 
 
+def whole_power(base: Value, exponent: Value) -> Value:
+    """By repeated squaring. A negative exponent gives the reciprocal, rounded towards zero."""
+    base, exponent = unify(base, exponent)
+    result, square = Variable(constant(1, base.dtype).spread(base.lanes)), Variable(base)
+    with loop(8 * base.dtype.itemsize) as bit:
+        result.value = select((exponent >> bit.to(base.dtype) & 1).equals(1), result.value * square.value, result.value)
+        square.value = square.value * square.value
+    return select((exponent < 0) & ~absolute(base).equals(1), 0, result.value)
+
+
 def absolute(x: Value) -> Value:
     return intrinsic("fabs", x) if x.dtype.kind == "f" else select(x < 0, -x, x)
 
@@ -145,6 +166,11 @@ def _shift(shift: Callable[[Value, Operand], Value]) -> Callable[[Value, Value],
     return shifted
 
 
+def _transcendental(name: str, for_f32: Callable[..., Value]) -> Callable[..., Value]:
+    """The approximations here are for f32 alone."""
+    return lambda *operands: for_f32(*operands) if operands[0].dtype == F32 else from_libm(name, *operands)
+
+
 def _keeping_nan(extreme: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     return lambda left, right: select(right.equals(right), extreme(left, right), right)
 
@@ -167,18 +193,30 @@ OPERATIONS: dict[Operation, Callable[..., Value]] = {
     Operation.SHIFT_LEFT: _shift(Value.__lshift__),
     Operation.SHIFT_RIGHT: _shift(Value.__rshift__),
     Operation.SELECT: select,
+    Operation.REINTERPRET: lambda x, like: x.reinterpret(like.dtype),
     Operation.ABSOLUTE: absolute,
     Operation.ROUND: lambda x: intrinsic("roundeven", x),
     Operation.FLOOR: lambda x: intrinsic("floor", x),
     Operation.CEIL: lambda x: intrinsic("ceil", x),
     Operation.SQRT: lambda x: intrinsic("sqrt", x),
-    Operation.EXP: exp,
-    Operation.LOG: log,
-    Operation.ERF: erf,
-    Operation.TANH: tanh,
-    Operation.POWER: power,
-    Operation.SIN: lambda x: _wave(x, "sin", 0.0),
-    Operation.COS: lambda x: _wave(x, "cos", 0.5),
+    Operation.EXP: _transcendental("exp", exp),
+    Operation.LOG: _transcendental("log", log),
+    Operation.EXPM1: _transcendental("expm1", expm1),
+    Operation.LOG1P: _transcendental("log1p", log1p),
+    Operation.ERF: _transcendental("erf", erf),
+    Operation.TANH: _transcendental("tanh", tanh),
+    Operation.POWER: lambda x, y: (_transcendental("pow", power) if x.dtype.kind == "f" else whole_power)(x, y),
+    Operation.SIN: _transcendental("sin", lambda x: _wave(x, "sin", 0.0)),
+    Operation.COS: _transcendental("cos", lambda x: _wave(x, "cos", 0.5)),
+    Operation.TAN: functools.partial(from_libm, "tan"),
+    Operation.ASIN: functools.partial(from_libm, "asin"),
+    Operation.ACOS: functools.partial(from_libm, "acos"),
+    Operation.ATAN: functools.partial(from_libm, "atan"),
+    Operation.SINH: functools.partial(from_libm, "sinh"),
+    Operation.COSH: functools.partial(from_libm, "cosh"),
+    Operation.ASINH: functools.partial(from_libm, "asinh"),
+    Operation.ACOSH: functools.partial(from_libm, "acosh"),
+    Operation.ATANH: functools.partial(from_libm, "atanh"),
 }
 
 

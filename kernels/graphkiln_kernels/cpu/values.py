@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
+from ..ir import storage
 from ..ir.scalars import BOOLEAN, S32, S64, U8, DType
 
 Operand: TypeAlias = "Value | int | float"
@@ -34,7 +35,7 @@ def builder() -> Any:
 
 @functools.cache
 def llvm_type(dtype: DType, lanes: int = 1) -> Any:
-    if dtype.kind == "f":
+    if dtype.kind == "f" and not storage.is_narrow(dtype):
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     else:
         element = ir.IntType(1 if dtype == BOOLEAN else 8 * dtype.itemsize)
@@ -150,6 +151,10 @@ class Value:
         """A conversion. Floats become integers towards zero, and saturate."""
         if dtype == self.dtype:
             return self
+        if storage.is_narrow(self.dtype) or storage.is_narrow(dtype):
+            from . import narrow  # noqa: PLC0415 - it is written in this language, so it imports this module
+
+            return narrow.widen(self).to(dtype) if storage.is_narrow(self.dtype) else narrow.narrow(self, dtype)
         if dtype == BOOLEAN:
             return ~self.equals(0)
         kind = llvm_type(dtype, self.lanes)
@@ -182,6 +187,8 @@ class Value:
 
 
 def constant(value: float, dtype: DType = S64) -> Value:
+    if storage.is_narrow(dtype):
+        return Value(llvm_type(dtype)(storage.code_of(value, dtype)), dtype)
     number = float(np.array(value, dtype)) if dtype.kind == "f" else int(value)
     return Value(llvm_type(dtype)(number), dtype)
 

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from . import sizes
+from . import sizes, storage
 from .sizes import Index, Shape, Size
 
 if TYPE_CHECKING:
     from .tensors import Tensor
 
-DType: TypeAlias = np.dtype[Any]
+DType: TypeAlias = storage.DType
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
 S32: DType = np.dtype(np.int32)
@@ -49,6 +49,7 @@ class Operation(enum.Enum):
     SHIFT_RIGHT = "shift_right"  # Likewise. Signed integers keep their sign.
     SELECT = "select"
     CAST = "cast"  # Floats become integers towards zero, and saturate.
+    REINTERPRET = "reinterpret"  # The bits of the first operand, as the type of the second.
     ABSOLUTE = "absolute"
     ROUND = "round"  # Ties go to even.
     FLOOR = "floor"
@@ -56,14 +57,27 @@ class Operation(enum.Enum):
     SQRT = "sqrt"
     EXP = "exp"
     LOG = "log"
+    EXPM1 = "expm1"
+    LOG1P = "log1p"
     ERF = "erf"
     TANH = "tanh"
     POWER = "power"
     SIN = "sin"
     COS = "cos"
+    TAN = "tan"
+    ASIN = "asin"
+    ACOS = "acos"
+    ATAN = "atan"
+    SINH = "sinh"
+    COSH = "cosh"
+    ASINH = "asinh"
+    ACOSH = "acosh"
+    ATANH = "atanh"
 
 
 COMPARISONS = {Operation.LESS, Operation.LESS_EQUAL, Operation.EQUAL}
+# The operations that kernels can apply to storage types.
+MOVEMENTS = {Operation.SELECT, Operation.CAST, Operation.REINTERPRET}
 
 
 _INSTANCES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
@@ -251,7 +265,7 @@ class Lookup(Scalar):
 
 
 def literal(value: Any, dtype: DType) -> Literal:
-    return Literal(dtype, np.array(value).astype(dtype).tobytes())
+    return Literal(dtype, storage.code_of(value, dtype).to_bytes(dtype.itemsize, "little"))
 
 
 def size_value(size: Size) -> Scalar:
@@ -279,7 +293,7 @@ def inside(bounds: Iterable[Size], value: Scalar, otherwise: Scalar) -> Scalar:
 
 def reduce(operation: Operation, indices: Iterable[Index], body: Scalar) -> Scalar:
     loops = tuple(index for index in indices if index.extent != 1)
-    return Reduce(operation, loops, body) if loops else body
+    return cast(Reduce(operation, loops, _widen(body)), body.dtype) if loops else body
 
 
 def lookup(index: Index, position: Scalar, body: Scalar, fault: Fault) -> Scalar:
@@ -293,9 +307,19 @@ def apply(operation: Operation, *operands: Scalar, dtype: DType | None = None) -
     """An operation on operands of one type, worked out now where that is exact. Only a cast needs `dtype`."""
     if dtype is None:
         dtype = BOOLEAN if operation in COMPARISONS else operands[-1].dtype
+    if operation not in MOVEMENTS and storage.is_narrow(operands[0].dtype):
+        return cast(apply(operation, *map(_widen, operands)), dtype)
     match operation, operands:
         case Operation.CAST, (operand,) if operand.dtype == dtype:
             return operand
+        case Operation.CAST, (operand,) if storage.is_narrow(operand.dtype) and dtype != storage.widened(operand.dtype):
+            return cast(_widen(operand), dtype)
+        case Operation.CAST, (Apply(Operation.CAST, wide, (operand,)),) if (
+            operand.dtype == dtype and wide == storage.widened(dtype)
+        ):
+            return operand
+        case Operation.REINTERPRET, (Literal() as operand, _):
+            return Literal(dtype, operand.bits)
         case Operation.SELECT, (Literal() as condition, chosen, other):
             return chosen if condition.value else other
         case Operation.SELECT, (_, chosen, other) if chosen is other:
@@ -304,6 +328,14 @@ def apply(operation: Operation, *operands: Scalar, dtype: DType | None = None) -
             return operand
     folded = _fold_sizes(operation, dtype, operands) or _fold_literals(operation, dtype, operands)
     return folded or Apply(operation, dtype, operands)
+
+
+def cast(operand: Scalar, dtype: DType) -> Scalar:
+    return apply(Operation.CAST, operand, dtype=dtype)
+
+
+def _widen(operand: Scalar) -> Scalar:
+    return cast(operand, storage.widened(operand.dtype))
 
 
 def _fold_sizes(operation: Operation, dtype: DType, operands: tuple[Scalar, ...]) -> Scalar | None:
@@ -377,16 +409,24 @@ def _fold_literals(operation: Operation, dtype: DType, operands: tuple[Scalar, .
             a, b = map(int, values)
             return apply(Operation.CAST, size_value(b and abs(a) // abs(b) * (-1 if a * b < 0 else 1)), dtype=dtype)
         if operation is Operation.CAST:
-            saturates = operands[0].dtype.kind == "f" and dtype.kind in "iu"
-            if not saturates or np.iinfo(dtype).min <= float(values[0]) <= np.iinfo(dtype).max:
-                return literal(values[0], dtype)
+            return _fold_cast(values[0], dtype)
     return None
+
+
+def _fold_cast(value: Any, dtype: DType) -> Scalar | None:
+    """NumPy does not saturate, and may round twice on the way to a narrow float."""
+    least, greatest = storage.limits(dtype)
+    if storage.is_float(dtype):
+        agrees = not storage.is_narrow(dtype) or value.dtype == F32 or F32.type(value).item() == value.item()
+    else:
+        agrees = dtype == BOOLEAN or value.dtype.kind != "f" or least <= float(value) <= greatest
+    return literal(value, dtype) if agrees else None
 
 
 def identity(operation: Operation, dtype: DType) -> Literal:
     """The result of reducing nothing."""
     if operation in (Operation.MAXIMUM, Operation.MINIMUM):
-        least, most = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        least, most = (-np.inf, np.inf) if storage.is_float(dtype) else storage.limits(dtype)
         return literal(least if operation is Operation.MAXIMUM else most, dtype)
     return literal(operation in (Operation.MULTIPLY, Operation.AND), dtype)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from . import scalars, sizes
+from . import scalars, sizes, storage
 from .program import Program
-from .scalars import BOOLEAN, S64, Accumulated, Apply, Inside, Load, Lookup, Operation, Scalar
+from .scalars import BOOLEAN, S64, Accumulated, Apply, Inside, Load, Lookup, Operation, Reduce, Scalar
 from .tensors import Attention, Computed, Contraction, Input, Map, Tensor
 
 
@@ -66,7 +66,11 @@ def _check_scalar(scalar: Scalar) -> Iterator[str]:
             yield "a lookup's position is not s64"
         case Apply(Operation.SELECT) if types[0] != BOOLEAN or types[1] != types[2]:
             yield f"a select has operands of types {types}"
-        case Apply(Operation.SELECT):
+        case Apply(Operation.REINTERPRET) if types[0].itemsize != types[1].itemsize:
+            yield f"it takes the bits of {types[0]} for {types[1]}"
+        case Apply(operation) if operation in scalars.MOVEMENTS:
             pass
+        case Apply() | Reduce() if storage.is_narrow(types[0]):
+            yield f"it computes in the storage type {types[0]}"
         case Apply() | Inside() if len(set(types)) != 1:
             yield f"an operation mixes the types {types}"

@@ -1,13 +1,19 @@
 """An op is one function. Its signature is its schema, and its docstring is its reference.
 
-Positional parameters are inputs and keyword parameters are attributes. The exception is the keyword
-`output_count`, which is told how many outputs the op has.
+Positional parameters are inputs and keyword parameters are attributes. Two keywords are not: `output_count`
+is told how many outputs the op has, and `result_type` is described below.
+
+No op computes in f16 or bf16. Such an input is widened to f32, and the f32 results are rounded once, to the type of the
+first input that is a float of 16 bits or more. An op that takes `result_type` is told that type, and rounds its
+results itself. An input that may have any type at all is only moved, so it is left alone.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import operator
 import types
 import typing
 from collections import defaultdict
@@ -20,13 +26,17 @@ import numpy as np
 from graphkiln.errors import Error, InvalidGraphOp
 from graphkiln.graph import Op, Operator
 from graphkiln.types import DataType, OpKind
+from graphkiln_kernels.ir import storage
+from graphkiln_kernels.ir.scalars import F32, DType
 
+from .library.arithmetic import cast
 from .library.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Types: TypeAlias = Collection[DataType]
 
-OUTPUT_COUNT = "output_count"
+HALVES = (DataType.f16, DataType.bf16)
+_NOT_ATTRIBUTES = ("output_count", "result_type")
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,7 @@ class Schema:
     port_types: Mapping[str, Types]
     outputs: range
     since: int = 1
+    result_types: Types = ()  # What the first output may be declared as, to choose the type of the result.
 
     @functools.cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -61,7 +72,7 @@ class Schema:
     @property
     def attributes(self) -> dict[str, inspect.Parameter]:
         keywords = (parameter for parameter in self._parameters if parameter.kind is parameter.KEYWORD_ONLY)
-        return {parameter.name: parameter for parameter in keywords if parameter.name != OUTPUT_COUNT}
+        return {parameter.name: parameter for parameter in keywords if parameter.name not in _NOT_ATTRIBUTES}
 
     def check(self, op: Op) -> None:
         """The rules that need no shapes: ports, declared types and attributes."""
@@ -80,13 +91,24 @@ class Schema:
         self.check_types([port.dtype if port else DataType.undef for port in op.inputs], InvalidGraphOp)
         self.arguments(op)
 
+    def _port(self, number: int) -> tuple[str, Types]:
+        """An input's name, and what it may be."""
+        name = self.inputs[min(number, len(self.inputs) - 1)].name
+        return name, self.port_types.get(name, self.types)
+
+    def _widens(self, number: int, dtype: DataType) -> bool:
+        return dtype in HALVES and len(self._port(number)[1]) < len(DataType)
+
     def check_types(self, dtypes: Sequence[DataType], error: type[Error]) -> None:
-        inputs = self.inputs
         for number, dtype in enumerate(dtypes):
-            name = inputs[min(number, len(inputs) - 1)].name
-            allowed = self.port_types.get(name, self.types)
+            name, allowed = self._port(number)
             if dtype is not DataType.undef and dtype not in allowed:
                 raise error(f"input {number} ({name}) is {dtype.name}, not one of {', '.join(t.name for t in allowed)}")
+        # The op would see no difference between these, once they were widened.
+        alike = {number: dtype for number, dtype in enumerate(dtypes) if self._port(number)[0] not in self.port_types}
+        floats = [dtype.name for dtype in (DataType.f32, *HALVES) if dtype in alike.values()]
+        if len(floats) > 1 and any(itertools.starmap(self._widens, alike.items())):
+            raise error(f"the inputs must share one type, but are {' and '.join(floats)}")
 
     def arguments(self, op: Op) -> dict[str, Any]:
         attributes = self.attributes
@@ -98,11 +120,25 @@ class Schema:
         return {name: _convert(name, value, attributes[name].annotation) for name, value in op.attributes.items()}
 
     def apply(self, op: Op, inputs: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
-        arguments = self.arguments(op)
-        if any(parameter.name == OUTPUT_COUNT for parameter in self._parameters):
-            arguments[OUTPUT_COUNT] = len(op.outputs)
-        results = self.function(*inputs, **arguments)
-        return results if isinstance(results, tuple) else (results,)
+        widened = [cast(x, F32) if x and self._widens(n, DataType.of(x.dtype)) else x for n, x in enumerate(inputs)]
+        result_type = self._result_type(op, inputs)
+        facts = {"output_count": len(op.outputs), "result_type": result_type}
+        wanted = {parameter.name: facts[parameter.name] for parameter in self._parameters if parameter.name in facts}
+        results = self.function(*widened, **self.arguments(op), **wanted)
+        results = results if isinstance(results, tuple) else (results,)
+        if "result_type" in wanted:
+            # The op has rounded what it must. Its statistics are rounded too, if they are declared so.
+            rounded = [n for n, port in enumerate(op.outputs) if n and port and port.dtype is DataType.of(result_type)]
+        else:
+            rounded = list(range(len(results))) if any(map(operator.is_not, inputs, widened)) else []
+        return tuple(cast(x, result_type) if n in rounded and x.dtype == F32 else x for n, x in enumerate(results))
+
+    def _result_type(self, op: Op, inputs: Sequence[Tensor | None]) -> DType:
+        if self.result_types and (declared := op.outputs[0]) and declared.dtype in self.result_types:
+            return declared.dtype.numpy
+        dtypes = [x.dtype for x in inputs if x]
+        floats = [dtype for dtype in dtypes if storage.is_float(dtype) and dtype.itemsize > 1]
+        return (*floats, *dtypes, F32)[0]
 
 
 def _convert(name: str, value: Any, annotation: Any) -> Any:
@@ -132,11 +168,16 @@ SCHEMAS: defaultdict[OpKind | tuple[str, str], list[Schema]] = defaultdict(list)
 
 
 def register(
-    key: OpKind | tuple[str, str], types: Types, port_types: Mapping[str, Types], outputs: int | range, since: int = 1
+    key: OpKind | tuple[str, str],
+    types: Types,
+    port_types: Mapping[str, Types],
+    outputs: int | range,
+    since: int = 1,
+    result_types: Types = (),
 ) -> Callable[[Function], Function]:
     def add(function: Function) -> Function:
         counts = range(outputs, outputs + 1) if isinstance(outputs, int) else outputs
-        SCHEMAS[key].append(Schema(function, types, port_types, counts, since))
+        SCHEMAS[key].append(Schema(function, types, port_types, counts, since, result_types))
         return function
 
     return add

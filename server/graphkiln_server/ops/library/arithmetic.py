@@ -5,19 +5,24 @@ from __future__ import annotations
 import functools
 import math
 
-from graphkiln.errors import InvalidDataType
+from graphkiln.errors import InvalidDataType, Unimplemented
 from graphkiln_kernels.ir import scalars
 from graphkiln_kernels.ir.scalars import BOOLEAN, DType, Literal, Operation
+from graphkiln_kernels.ir.storage import E8M0
 
 from .tensor import Operand, Tensor, common_type, elementwise, full, pointwise
+
+GELU_CUBIC = 0.044715
 
 absolute = functools.partial(pointwise, Operation.ABSOLUTE)
 ceil = functools.partial(pointwise, Operation.CEIL)
 cos = functools.partial(pointwise, Operation.COS)
 erf = functools.partial(pointwise, Operation.ERF)
 exp = functools.partial(pointwise, Operation.EXP)
+expm1 = functools.partial(pointwise, Operation.EXPM1)
 floor = functools.partial(pointwise, Operation.FLOOR)
 log = functools.partial(pointwise, Operation.LOG)
+log1p = functools.partial(pointwise, Operation.LOG1P)
 maximum = functools.partial(pointwise, Operation.MAXIMUM)
 minimum = functools.partial(pointwise, Operation.MINIMUM)
 remainder = functools.partial(pointwise, Operation.REMAINDER)
@@ -31,7 +36,12 @@ xor = functools.partial(pointwise, Operation.XOR)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    return elementwise(lambda value: scalars.apply(Operation.CAST, value, dtype=dtype), dtype, x)
+    """Floats round to nearest, and may overflow. They become integers towards zero."""
+    if x.dtype == dtype:
+        return x
+    if dtype == E8M0:
+        raise Unimplemented("only a Cast makes e8m0")
+    return elementwise(lambda value: scalars.cast(value, dtype), dtype, x)
 
 
 def where(condition: Tensor, chosen: Operand, other: Operand) -> Tensor:
@@ -45,7 +55,13 @@ def modulo(x: Tensor, divisor: Operand) -> Tensor:
     """Python's `%`, which has the sign of the divisor where `remainder` has that of `x`."""
     rest, zero = remainder(x, divisor), full([], 0, x.dtype)
     crossed = (rest < 0) & (zero < divisor) | (rest > 0) & (zero > divisor)
+    if x.dtype.kind == "f":
+        rest = where(rest.equals(0), where(zero > divisor, -zero, zero), rest)
     return where(crossed, rest + divisor, rest)
+
+
+def sign(x: Tensor) -> Tensor:
+    return where(x > 0, 1, where(x < 0, -1, x))
 
 
 def relu(x: Tensor) -> Tensor:
@@ -62,7 +78,7 @@ def sigmoid(x: Tensor) -> Tensor:
 
 def gelu(x: Tensor, *, by_tanh: bool) -> Tensor:
     if by_tanh:
-        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + GELU_CUBIC * x * x * x)))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 

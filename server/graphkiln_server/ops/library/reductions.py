@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 
 from graphkiln_kernels.ir import scalars, sizes
-from graphkiln_kernels.ir.scalars import Operation, Scalar
+from graphkiln_kernels.ir.scalars import S64, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape
 
-from .arithmetic import cast, exp, log, sqrt, where
+from .arithmetic import absolute, cast, exp, log, log1p, sqrt, where
+from .context import require, same_size
 from .tensor import Tensor, compute
-from .views import along_axis, padded_at, spliced, squeeze
+from .views import along_axis, counting, padded_at, reshape, spliced, squeeze
 
 # A longer run is reduced in parts. That bounds the rounding error, and gives each thread some.
 LONGEST_RUN = 1 << 14
@@ -55,6 +56,30 @@ def mean(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
     return total(x, axes, keep=keep) / cast(compute([], lambda _: scalars.size_value(count)), x.dtype)
 
 
+def length(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The Euclidean norm."""
+    return sqrt(total(x * x, axes))
+
+
+def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    peak = reduce(Operation.MAXIMUM, x, axes)
+    peak = where(absolute(peak) < math.inf, peak, 0)
+    return peak + log(total(exp(x - peak), axes))
+
+
+def places(x: Tensor, axis: int) -> Tensor:
+    """The indices along an axis of `x`, shaped to broadcast against it."""
+    return along_axis(counting(x.shape[x.axis(axis)]), x, axis, "the indices")
+
+
+def place_of_extreme(operation: Operation, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
+    """The first or last index along `axis` at which `x` has its maximum or minimum. That is NaN if any element is."""
+    require(x.shape[x.axis(axis)] - 1, f"axis {axis} of {x} must not be empty")
+    found = x.equals(reduce(operation, x, [axis])) | ~x.equals(x)
+    choice = Operation.MAXIMUM if last else Operation.MINIMUM
+    return reduce(choice, where(found, places(x, axis), scalars.identity(choice, S64).value), [axis])
+
+
 def softmax(x: Tensor, axes: Sequence[int], *, hidden_rows_are_zero: bool = False) -> tuple[Tensor, Tensor]:
     """The probabilities, and the logarithm of the sum of exponentials. A row of only -inf is NaN by default."""
     peak = reduce(Operation.MAXIMUM, x, axes)
@@ -69,7 +94,10 @@ def softmax(x: Tensor, axes: Sequence[int], *, hidden_rows_are_zero: bool = Fals
 
 def log_softmax(x: Tensor, axes: Sequence[int]) -> Tensor:
     shifted = x - reduce(Operation.MAXIMUM, x, axes)
-    return shifted - log(total(exp(shifted), axes))
+    # The peak's own term, which is one, stays out of the sum, where it would swamp the small ones.
+    is_peak = shifted.equals(0)
+    further_peaks = total(cast(is_peak, x.dtype), axes) - 1
+    return shifted - log1p(total(where(is_peak, 0, exp(shifted)), axes) + further_peaks)
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -79,6 +107,40 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor,
     deviation = x - center
     variance = mean(deviation * deviation, axes)
     return deviation * inverse_deviation(variance, epsilon), center, variance
+
+
+def in_groups(x: Tensor, groups: int) -> Tensor:
+    """`[batch, channels, ...]` as `[batch, groups, channels / groups, ...]`."""
+    channels = x.shape[x.axis(1)]
+    same_size(sizes.remainder(channels, groups), 0, f"{groups} groups must divide the channels of {x}")
+    return reshape(x, spliced(x.shape, 1, groups, sizes.divide(channels, groups)))
+
+
+def standardize_groups(x: Tensor, groups: int, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`standardize`, for each sample's groups of channels. The statistics are `[batch, groups]`."""
+    axes = range(2, x.rank + 1)
+    result, center, variance = standardize(in_groups(x, groups), axes, epsilon)
+    return reshape(result, x.shape), squeeze(center, axes), squeeze(variance, axes)
+
+
+def other_axes(x: Tensor, axis: int) -> list[int]:
+    return [other for other in range(x.rank) if other != x.axis(axis)]
+
+
+def channel_statistics(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance of each channel, as vectors."""
+    axes = other_axes(x, axis)
+    _, center, variance = standardize(x, axes, 0)
+    return squeeze(center, axes), squeeze(variance, axes)
+
+
+def moving_average(old: Tensor, new: Tensor, momentum: float) -> Tensor:
+    return along_axis(old, new, 0, "a running statistic") * momentum + new * (1 - momentum)
+
+
+def scale_channels(x: Tensor, axis: int, scale: Tensor, shift: Tensor | None) -> Tensor:
+    x = x * along_axis(scale, x, axis, "the scale")
+    return x + along_axis(shift, x, axis, "the shift") if shift else x
 
 
 def inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:

@@ -1,5 +1,5 @@
 """The op kinds of oneDNN's Graph API."""
 
-from . import movement, network, pointwise, reduction
+from . import backward, movement, network, normalization, pointwise, reduction
 
-__all__ = ["movement", "network", "pointwise", "reduction"]
+__all__ = ["backward", "movement", "network", "normalization", "pointwise", "reduction"]

@@ -1,8 +1,10 @@
 """Kinds that move data."""
 
 from graphkiln.types import OpKind
+from graphkiln_kernels.ir.scalars import S32
 
-from ..library import views
+from ..library import reductions, views
+from ..library.arithmetic import cast
 from ..library.tensor import Tensor
 from ..schema import Integers
 from .common import op
@@ -12,6 +14,12 @@ from .common import op
 def concat(*src: Tensor, axis: int) -> Tensor:
     """The inputs joined along `axis`, in port order."""
     return views.concatenate(src, axis)
+
+
+@op(OpKind.GenIndex)
+def generate_index(src: Tensor, *, axis: int) -> Tensor:
+    """Each element's own index along `axis`, as s32."""
+    return views.broadcast_to(cast(reductions.places(src, axis), S32), src.shape)
 
 
 @op(OpKind.Reorder)

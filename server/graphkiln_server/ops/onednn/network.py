@@ -3,14 +3,13 @@
 import math
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from graphkiln.errors import InvalidShape
-from graphkiln.types import OpKind
-from graphkiln_kernels.ir.scalars import Operation
+from graphkiln.types import DataType, OpKind
+from graphkiln_kernels.ir import storage
+from graphkiln_kernels.ir.scalars import DType, Operation
 
 from ..library import products, windows
-from ..library.arithmetic import where
+from ..library.arithmetic import cast, where
 from ..library.context import require
 from ..library.tensor import Tensor
 from ..library.views import along_axis, broadcast_to, move_axis, transpose
@@ -20,7 +19,7 @@ from .common import AutoPad, DataFormat, channel_axis, op
 Rounding: TypeAlias = Literal["floor", "ceil"]
 
 
-@op(OpKind.MatMul)
+@op(OpKind.MatMul, results=[DataType.f32])
 def matmul(
     src: Tensor,
     weights: Tensor,
@@ -84,6 +83,7 @@ def max_pool(
     rounding_type: Rounding = "floor",
     auto_pad: AutoPad = "None",
     data_format: DataFormat = "NXC",
+    result_type: DType,
 ) -> Tensor:
     """The largest value in each window. A window of only padding gives the lowest finite value."""
     image = move_axis(src, channel_axis(data_format), 1)
@@ -96,8 +96,8 @@ def max_pool(
     result = windows.pool(Operation.MAXIMUM, image, window, steps)
     if not all(slide.always_meets_data(count) for slide, count in zip(window, steps, strict=True)):
         counts = windows.cell_counts(image, window, steps, with_padding=False)
-        result = where(counts > 0, result, np.finfo(src.dtype).min)
-    return move_axis(result, 1, channel_axis(data_format))
+        result = where(counts > 0, result, storage.limits(result_type)[0])
+    return cast(move_axis(result, 1, channel_axis(data_format)), result_type)
 
 
 @op(OpKind.AvgPool)

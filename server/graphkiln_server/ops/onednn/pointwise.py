@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from typing import Literal
 
-from graphkiln.errors import InvalidGraphOp, InvalidShape
+from graphkiln.errors import InvalidGraphOp
 from graphkiln.types import DataType, OpKind
+from graphkiln_kernels.ir import storage
+from graphkiln_kernels.ir.scalars import F32, S32, S64, DType
 
+from ..library import activations
 from ..library import arithmetic as math
-from ..library.context import same_size
+from ..library.conversions import saturating_cast
 from ..library.tensor import Tensor, broadcast_shapes
-from ..library.views import along_axis, broadcast_to
-from .common import FLOATS, AutoBroadcast, DataFormat, channel_axis, op
+from ..library.views import along_axis, broadcast_to, unsqueeze
+from ..schema import Types
+from .common import FLOATS, AutoBroadcast, DataFormat, channel_axis, check_shapes, op
 
 
 def _unary(kind: OpKind, meaning: str, function: Callable[[Tensor], Tensor]) -> None:
@@ -23,7 +27,9 @@ def _unary(kind: OpKind, meaning: str, function: Callable[[Tensor], Tensor]) -> 
 
 _unary(OpKind.Abs, "The absolute value.", math.absolute)
 _unary(OpKind.Exp, "The exponential.", math.exp)
+_unary(OpKind.HardSwish, "`src * clamp(src / 6 + 1 / 2, 0, 1)`.", activations.hard_swish)
 _unary(OpKind.Log, "The natural logarithm.", math.log)
+_unary(OpKind.Mish, "`src * tanh(log(1 + exp(src)))`.", activations.mish)
 _unary(OpKind.Reciprocal, "`1 / src`.", lambda src: 1 / src)
 _unary(OpKind.ReLU, "`max(src, 0)`.", math.relu)
 _unary(OpKind.Round, "The nearest integer, with ties to even.", math.round_even)
@@ -53,31 +59,95 @@ def power(src: Tensor, *, beta: float) -> Tensor:
     return math.power(src, beta)
 
 
-def _check_broadcast(auto_broadcast: AutoBroadcast, first: Tensor, *others: Tensor) -> None:
-    for other in others if auto_broadcast == "none" else ():
-        message = f"auto_broadcast is 'none', so {first} and {other} must have one shape"
-        if first.rank != other.rank:
-            raise InvalidShape(message)
-        for pair in zip(first.shape, other.shape, strict=True):
-            same_size(*pair, message)
+@op(OpKind.Elu)
+def elu(src: Tensor, *, alpha: float) -> Tensor:
+    """`src` above zero, and `alpha * (exp(src) - 1)` elsewhere."""
+    if alpha < 0:
+        raise InvalidGraphOp(f"alpha must not be negative, but is {alpha}")
+    return activations.elu(src, alpha)
 
 
-def _binary(kind: OpKind, meaning: str, function: Callable[[Tensor, Tensor], Tensor], *types: DataType) -> None:
+@op(OpKind.HardSigmoid)
+def hard_sigmoid(src: Tensor, *, alpha: float, beta: float) -> Tensor:
+    """`alpha * src + beta`, held between 0 and 1."""
+    return activations.hard_sigmoid(src, alpha, beta)
+
+
+@op(OpKind.LeakyReLU)
+def leaky_relu(src: Tensor, *, alpha: float) -> Tensor:
+    """`alpha * src` below zero, and `src` elsewhere."""
+    return activations.leaky_relu(src, alpha)
+
+
+@op(OpKind.SoftPlus)
+def softplus(src: Tensor, *, beta: float = 1.0) -> Tensor:
+    """`log(1 + exp(beta * src)) / beta`."""
+    if beta == 0:
+        raise InvalidGraphOp("beta must not be zero")
+    return activations.softplus(beta * src) / beta
+
+
+def aligned_slope(slope: Tensor, src: Tensor, axis: int) -> Tensor:
+    """`slope` with the rank of `src`, which it must broadcast to. A vector runs along `axis`."""
+    if slope.rank == 1:
+        slope = unsqueeze(slope, range(1, src.rank - src.axis(axis)))
+    broadcast_to(slope, src.shape, "the slope")
+    return unsqueeze(slope, range(src.rank - slope.rank))
+
+
+@op(OpKind.PReLU)
+def parametric_relu(
+    src: Tensor, slope: Tensor, *, data_format: DataFormat = "NXC", per_channel_broadcast: bool = True
+) -> Tensor:
+    """`slope * src` below zero, and `src` elsewhere. A vector of slopes runs along the channels, or the last axis."""
+    axis = channel_axis(data_format) if per_channel_broadcast and src.rank > 1 else -1
+    return activations.leaky_relu(src, aligned_slope(slope, src, axis))
+
+
+# Any type is let in so that it is not widened, and the rule can see what it was.
+@op(OpKind.TypeCast, tuple(DataType), results=FLOATS)
+def type_cast(src: Tensor, *, result_type: DType) -> Tensor:
+    """`src` as the type that the result is declared with: between f32 and either f16 or bf16."""
+    if {src.dtype, result_type} not in ({F32, storage.F16}, {F32, storage.BF16}):
+        raise InvalidGraphOp(f"it converts between f32 and f16 or bf16, not {src} to {DataType.of(result_type)}")
+    return math.cast(src, result_type)
+
+
+def _check_broadcast(auto_broadcast: AutoBroadcast, *operands: Tensor) -> None:
+    if auto_broadcast == "none":
+        check_shapes("auto_broadcast is 'none'", *operands)
+
+
+def _binary(kind: OpKind, meaning: str, function: Callable[[Tensor, Tensor], Tensor], types: Types = FLOATS) -> None:
     def binary(src_0: Tensor, src_1: Tensor, *, auto_broadcast: AutoBroadcast = "numpy") -> Tensor:
         _check_broadcast(auto_broadcast, src_0, src_1)
         return function(src_0, src_1)
 
     binary.__doc__ = meaning
-    op(kind, (*FLOATS, *types))(binary)
+    op(kind, types)(binary)
 
 
-_binary(OpKind.Add, "`src_0 + src_1`.", Tensor.__add__, DataType.s32)
-_binary(OpKind.Divide, "`src_0 / src_1`.", Tensor.__truediv__)
-_binary(OpKind.GreaterEqual, "`src_0 >= src_1`, as booleans.", Tensor.__ge__, DataType.s32)
+def _mixed(kind: OpKind, meaning: str, function: Callable[[Tensor, Tensor], Tensor], types: Types = FLOATS) -> None:
+    def mixed(src_0: Tensor, src_1: Tensor, *, auto_broadcast: AutoBroadcast = "numpy", result_type: DType) -> Tensor:
+        _check_broadcast(auto_broadcast, src_0, src_1)
+        common = F32 if F32 in (src_0.dtype, src_1.dtype) else S32 if result_type == S32 else S64
+        result = function(math.cast(src_0, common), math.cast(src_1, common))
+        return (saturating_cast if (common, result_type) == (F32, S32) else math.cast)(result, result_type)
+
+    mixed.__doc__ = f"{meaning} Each port has a type of its own."
+    op(kind, types, results=types, src_1=types)(mixed)
+
+
+_WITH_S32 = (*FLOATS, DataType.s32)
+
+_mixed(OpKind.Add, "`src_0 + src_1`.", Tensor.__add__, _WITH_S32)
+_mixed(OpKind.Divide, "`src_0 / src_1`.", Tensor.__truediv__)
+_mixed(OpKind.Multiply, "`src_0 * src_1`.", Tensor.__mul__)
+_mixed(OpKind.Subtract, "`src_0 - src_1`.", Tensor.__sub__, _WITH_S32)
+_binary(OpKind.GreaterEqual, "`src_0 >= src_1`, as booleans.", Tensor.__ge__, _WITH_S32)
 _binary(OpKind.Maximum, "The larger of each pair.", math.maximum)
 _binary(OpKind.Minimum, "The smaller of each pair.", math.minimum)
-_binary(OpKind.Multiply, "`src_0 * src_1`.", Tensor.__mul__)
-_binary(OpKind.Subtract, "`src_0 - src_1`.", Tensor.__sub__, DataType.s32)
+_binary(OpKind.SquaredDifference, "`(src_0 - src_1) ** 2`.", lambda first, second: math.power(first - second, 2))
 
 
 @op(OpKind.Select, cond=[DataType.boolean])

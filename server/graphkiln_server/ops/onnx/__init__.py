@@ -1,6 +1,8 @@
 """ONNX's operators. Each function covers the opsets from its `since` up to the next function's."""
 
 from . import (
+    activations,
+    casts,
     control,
     functions,
     indexing,
@@ -8,6 +10,7 @@ from . import (
     microsoft_attention,
     movement,
     network,
+    normalization,
     ordering,
     patterns,
     pointwise,
@@ -18,6 +21,8 @@ from . import (
 )
 
 __all__ = [
+    "activations",
+    "casts",
     "control",
     "functions",
     "indexing",
@@ -25,6 +30,7 @@ __all__ = [
     "microsoft_attention",
     "movement",
     "network",
+    "normalization",
     "ordering",
     "patterns",
     "pointwise",

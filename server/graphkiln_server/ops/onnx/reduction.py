@@ -1,49 +1,93 @@
-"""Reductions, softmax and normalisation."""
+"""Reductions, softmax and its relatives, and the layer norm."""
 
 import functools
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Sequence
 
-from graphkiln_kernels.ir.scalars import Operation
+from graphkiln_kernels.ir import sizes
+from graphkiln_kernels.ir.scalars import F64, DType, Operation
 
-from ..library import reductions
+from ..library import reductions, views
+from ..library.arithmetic import absolute, cast, log
 from ..library.tensor import Tensor
 from ..library.views import broadcast_to
-from ..schema import Integers
-from .common import FLOATS, INDICES, NUMBERS, Flag, op
+from ..schema import Integers, Types
+from .common import BOOLEANS, FLOATS, INDICES, NUMBERS, Flag, StashType, numbered_type, op, stashed
+
+OverAxes = Callable[[Tensor, Sequence[int]], Tensor]
 
 
-def _reduction(name: str, axes_input_since: int, meaning: str, function: Callable[..., Tensor]) -> None:
+def _reduction(name: str, meaning: str, function: OverAxes, types: Types = NUMBERS, axes_input_since: int = 18) -> None:
     def by_attribute(data: Tensor, *, axes: Integers = (), keepdims: Flag = 1) -> Tensor:
-        return function(data, axes or range(data.rank), keep=bool(keepdims))
+        chosen = axes or range(data.rank)
+        return views.squeeze(function(data, chosen), () if keepdims else chosen)
 
     def by_input(
         data: Tensor, axes: Tensor | None = None, *, keepdims: Flag = 1, noop_with_empty_axes: Flag = 0
     ) -> Tensor:
         chosen = tuple(axes.as_integers("axes")) if axes else ()
-        return data if noop_with_empty_axes and not chosen else by_attribute(data, axes=chosen, keepdims=keepdims)
+        if noop_with_empty_axes and not chosen:
+            return function(data, ())
+        return by_attribute(data, axes=chosen, keepdims=keepdims)
 
     by_attribute.__doc__ = by_input.__doc__ = f"{meaning} over `axes`, which are all of them by default."
-    op(name, NUMBERS)(by_attribute)
-    op(name, NUMBERS, since=axes_input_since, axes=INDICES)(by_input)
+    op(name, types, since=1)(by_attribute)
+    op(name, types, since=axes_input_since, axes=INDICES)(by_input)
 
 
-_reduction("ReduceMax", 18, "The largest value", functools.partial(reductions.reduce, Operation.MAXIMUM))
-_reduction("ReduceMean", 18, "The mean", reductions.mean)
-_reduction("ReduceMin", 18, "The smallest value", functools.partial(reductions.reduce, Operation.MINIMUM))
-_reduction("ReduceSum", 13, "The sum", reductions.total)
+def _in_floats(function: OverAxes) -> OverAxes:
+    return lambda x, axes: function(x, axes) if x.dtype.kind == "f" else cast(function(cast(x, F64), axes), x.dtype)
 
 
-@op("Softmax", FLOATS)
-def softmax_of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
-    """Probabilities over `axis` and all the axes after it, together."""
-    return reductions.softmax(x, range(x.axis(axis), x.rank))[0]
+_ORDERED = (*NUMBERS, *BOOLEANS)
+
+_reduction("ReduceL1", "The sum of magnitudes", lambda x, axes: reductions.total(absolute(x), axes))
+_reduction("ReduceL2", "The root of the sum of squares", _in_floats(reductions.length))
+_reduction("ReduceLogSum", "The logarithm of the sum", _in_floats(lambda x, axes: log(reductions.total(x, axes))))
+_reduction("ReduceLogSumExp", "The logarithm of the sum of exponentials", _in_floats(reductions.log_sum_exp))
+_reduction("ReduceMax", "The largest value", functools.partial(reductions.reduce, Operation.MAXIMUM), _ORDERED)
+_reduction("ReduceMean", "The mean", reductions.mean)
+_reduction("ReduceMin", "The smallest value", functools.partial(reductions.reduce, Operation.MINIMUM), _ORDERED)
+_reduction("ReduceProd", "The product", functools.partial(reductions.reduce, Operation.MULTIPLY))
+_reduction("ReduceSum", "The sum", reductions.total, axes_input_since=13)
+_reduction("ReduceSumSquare", "The sum of squares", lambda x, axes: reductions.total(x * x, axes))
 
 
-@op("Softmax", FLOATS, since=13)
-def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    """Probabilities along `axis`."""
-    return reductions.softmax(x, [axis])[0]
+def _place_of(name: str, which: str, operation: Operation) -> None:
+    def place(data: Tensor, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0) -> Tensor:
+        found = reductions.place_of_extreme(operation, data, axis, last=bool(select_last_index))
+        return views.squeeze(found, () if keepdims else [axis])
+
+    place.__doc__ = f"The index of the first or the last {which} value along `axis`. A NaN beats any number."
+    op(name, NUMBERS, since=1)(place)
+
+
+_place_of("ArgMax", "largest", Operation.MAXIMUM)
+_place_of("ArgMin", "smallest", Operation.MINIMUM)
+
+
+def _over_rows(name: str, meaning: str, function: OverAxes) -> None:
+    def of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
+        return function(x, range(x.axis(axis), x.rank))
+
+    def of_one_axis(x: Tensor, *, axis: int = -1) -> Tensor:
+        return function(x, [x.axis(axis)])
+
+    of_trailing_axes.__doc__ = f"{meaning} over `axis` and all the axes after it, together."
+    of_one_axis.__doc__ = f"{meaning} along `axis`."
+    op(name, FLOATS, since=1)(of_trailing_axes)
+    op(name, FLOATS, since=13)(of_one_axis)
+
+
+def _hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+    first, stop = axes[0], axes[-1] + 1
+    rows = views.reshape(x, [*x.shape[:first], sizes.product(x.shape[first:stop]), *x.shape[stop:]])
+    chosen = reductions.places(rows, first).equals(reductions.place_of_extreme(Operation.MAXIMUM, rows, first))
+    return views.reshape(cast(chosen, x.dtype), x.shape)
+
+
+_over_rows("Hardmax", "Zeros, but for a one at the first largest value", _hardmax)
+_over_rows("LogSoftmax", "The logarithms of probabilities", reductions.log_softmax)
+_over_rows("Softmax", "Probabilities", lambda x, axes: reductions.softmax(x, axes)[0])
 
 
 @op("LayerNormalization", FLOATS, since=17, outputs=range(1, 4))
@@ -54,26 +98,13 @@ def layer_normalization(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: Literal[1] = 1,
-) -> tuple[Tensor, Tensor, Tensor]:
+    stash_type: StashType = 1,
+    result_type: DType | None = None,
+) -> tuple[Tensor, ...]:
     """`x` standardised over its trailing axes, scaled and shifted; then the mean and the inverse deviation."""
-    result, mean, variance = reductions.standardize(x, range(x.axis(axis), x.rank), epsilon)
-    result = result * broadcast_to(scale, x.shape, "the scale")
+    result, mean, variance = reductions.standardize(stashed(x, stash_type), range(x.axis(axis), x.rank), epsilon)
+    result = cast(result, x.dtype) * broadcast_to(scale, x.shape, "the scale")
     result = result + broadcast_to(bias, x.shape, "the bias") if bias else result
-    return result, mean, reductions.inverse_deviation(variance, epsilon)
-
-
-@op("BatchNormalization", FLOATS)
-def batch_normalization(
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    training_mode: Literal[0] = 0,
-) -> Tensor:
-    """Each channel standardised by the given statistics, then scaled and shifted. `momentum` concerns training."""
-    return reductions.normalize_channels(x, 1, scale, bias, mean, variance, epsilon)
+    statistics = mean, reductions.inverse_deviation(variance, epsilon)
+    result = result if result_type is None else cast(result, result_type)
+    return result, *(cast(statistic, numbered_type(stash_type)) for statistic in statistics)
