@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -86,6 +87,14 @@ def test_outputs_may_be_empty_scalar_or_whole_numbers(run):
     ]
     for name, array in outputs.items():
         assert_close(np.load("out.npz")[name], array)
+
+
+@pytest.mark.parametrize("saved", [np.float32, ml_dtypes.bfloat16])
+def test_types_that_numpy_lacks_travel_as_wider_ones(run, saved):
+    onnx.save(onnx_model("(bfloat16[2] z) => (y) { y = Neg(z) }"), "narrow.onnx")
+    np.save("z.npy", Z.astype(saved))
+    assert run("narrow.onnx", "z.npy", "-o", "out.npz").startswith("y  bf16[2]  min -20")
+    assert_close(np.load("out.npz")["y"], -Z)
 
 
 def test_the_ports_of_a_dump_are_named_by_their_ids(run):
