@@ -129,3 +129,42 @@ def test_a_donated_cache_grows_in_place_with_one_more_compile(client, random):
     with pytest.raises(gk.InvalidShape):
         executable.run({"cache": cache, "x": random(2, 3, 1, 21)}, donate=["cache"])
     np.testing.assert_array_equal(executable.run({"cache": cache, "x": x})["present"][:, :, :-1], expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "gates", "attributes", "rest"),
+    [
+        ("RNN", 1, 'activations=["Relu", "Affine"], activation_alpha=[0.5], activation_beta=[0.1]', ""),
+        ("GRU", 3, "linear_before_reset=1", ""),
+        ("GRU", 3, "clip=0.5", ""),
+        ("LSTM", 4, "clip=2.0", ", h, p"),
+    ],
+)
+def test_recurrent_layers_in_both_directions_with_ragged_lengths(client, random, kind, gates, attributes, rest):
+    text = f"""(float[steps, batch, 5] x, int32[batch] lengths, float[2, batch, 19] h) => (y, last) {{
+        y, last = {kind}<hidden_size=19, direction="bidirectional", {attributes}>(x, w, r, b, lengths, h{rest})
+    }}"""
+    size = gates * 19
+    model = onnx_model(text, w=random(2, size, 5), r=random(2, size, 19) / 4, b=random(2, 2 * size), p=random(2, 57))
+    cases = [(1, [1]), (6, [6, 2, 5])]
+    feeds = [
+        {"x": random(n, len(ends), 5), "lengths": np.int32(ends), "h": random(2, len(ends), 19)} for n, ends in cases
+    ]
+    assert_agrees_with_peer(client, model, *feeds, terms=100)
+
+
+@pytest.mark.parametrize("centered", [0, 1])
+def test_non_maximum_suppression(client, random, centered):
+    text = f"""(float[2, n, 4] boxes, float[2, 3, n] scores, int64 most, float floor) => (y) {{
+        y = NonMaxSuppression<center_point_box={centered}>(boxes, scores, most, overlap, floor)
+    }}"""
+    feeds = [
+        {
+            "boxes": abs(random(2, n, 4)),
+            "scores": random(2, 3, n),
+            "most": np.array(most),
+            "floor": np.array(floor, "f"),
+        }
+        for n, most, floor in [(40, 5, 0), (25, 100, -1), (9, 3, 99), (9, 0, 0)]
+    ]
+    assert_agrees_with_peer(client, onnx_model(text, overlap=np.float32(0.2)), *feeds)

@@ -17,8 +17,8 @@ from .v1 import graph_pb2 as messages
 
 SERVICE = "graphkiln.v1.GraphService"
 CHUNK_BYTES = 1 << 20
-# The compiler sees the data of constants up to this size, which covers shapes, axes and scalars.
-SMALL_CONSTANT_BYTES = 1 << 10
+# The compiler sees the data of constants up to this size, which covers shapes, axes and zero points.
+SMALL_CONSTANT_BYTES = 8 << 10
 MAX_MESSAGE_BYTES = 64 << 20
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

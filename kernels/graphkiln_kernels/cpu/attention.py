@@ -89,7 +89,7 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
 
 
 def _pack(part: Contraction, kernel: Kernel, scope: Scope, needed: Value) -> Pointer:
-    packed = packed_right(part, [], kernel.target)
+    packed, _ = packed_right(part, [], kernel.target)
     pointer = kernel.scratch(F32, sizes.divide(packed.byte_count, F32.itemsize))
     nest = Nest.of(packed, kernel)
     with when(needed):

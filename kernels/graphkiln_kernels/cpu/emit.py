@@ -28,7 +28,7 @@ from .team import define_team
 from .winograd import Winograd, emit_winograd
 
 # What kernels import from the support code.
-SHARED_ROUTINES = (tiles.TABLE_NAME, squares.ROUTINE_NAME)
+SHARED_ROUTINES = (*tiles.TABLE_NAMES.values(), squares.ROUTINE_NAME)
 
 TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
     Map: emit_map,
@@ -82,8 +82,9 @@ def emit_kernel(tensor: Tensor, call: Call, target: Target) -> Source:
 
 def emit_support(target: Target) -> list[str]:
     """What every executable shares: the thread team, and the routines that kernels call."""
-    modules = [ir.Module(), ir.Module()]
+    modules = [ir.Module() for _ in tiles.TABLE_NAMES]
     define_team(modules[0], target)
-    squares.define_transpose(modules[0], target.lanes)
-    tiles.define_tiles(modules[1], target)
+    squares.define_transpose(modules[-1], target.lanes)
+    for module, dtype in zip(modules, tiles.TABLE_NAMES, strict=True):
+        tiles.define_tiles(module, dtype, target)
     return [str(module) for module in modules]

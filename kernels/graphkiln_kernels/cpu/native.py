@@ -12,16 +12,18 @@ from .target import Target
 
 
 @functools.cache
-def _machine(cpu: str) -> Any:
+def _machine(cpu: str, features: tuple[str, ...] = ()) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
     host = llvm.Target.from_triple(llvm.get_process_triple())
-    return host.create_target_machine(cpu=cpu, opt=2, reloc="pic", codemodel="small")
+    return host.create_target_machine(
+        cpu=cpu, features=",".join(f"+{name}" for name in features), opt=2, reloc="pic", codemodel="small"
+    )
 
 
 def _optimized(text: str, target: Target) -> Any:
-    machine = _machine(target.cpu)
+    machine = _machine(target.cpu, target.extra_features)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -36,11 +38,11 @@ def _optimized(text: str, target: Target) -> Any:
 
 def object_code(text: str, target: Target) -> bytes:
     """LLVM may abort the process or run for long, so the server calls this in a worker."""
-    return bytes(_machine(target.cpu).emit_object(_optimized(text, target)))
+    return bytes(_machine(target.cpu, target.extra_features).emit_object(_optimized(text, target)))
 
 
 def assembly(text: str, target: Target) -> str:
-    return str(_machine(target.cpu).emit_assembly(_optimized(text, target)))
+    return str(_machine(target.cpu, target.extra_features).emit_assembly(_optimized(text, target)))
 
 
 class Library:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..ir import access, scalars, sizes
-from ..ir.scalars import F32, Accumulated, Inside, Literal, Load
+from ..ir.scalars import F32, S32, U8, Accumulated, Inside, Load, Operation
 from ..ir.sizes import Index, Shape, Size
 from ..ir.tensors import Contraction, Layout, Map, map_over
 from .control import Piece, when
 from .kernel import TEAM_SIZE, Kernel
 from .scope import Scope
 from .target import CACHE_LINE, Target
-from .values import Pointer, Value, at_most, constant, select
+from .values import Pointer, Value, at_most, select
+
+WORD_BYTES = 4
 
 
 def panel_width(columns: Size, target: Target) -> int:
@@ -26,12 +29,26 @@ def panel_width(columns: Size, target: Target) -> int:
     return math.ceil(columns / math.ceil(columns / widest) / target.lanes) * target.lanes
 
 
-def packed_right(contraction: Contraction, batch: Sequence[Index], target: Target) -> Map:
-    """The right operand in the order that tiles read it: for each panel of columns, all of the depth."""
-    indices = (*batch, *contraction.depth, contraction.column)
-    width = panel_width(contraction.column.extent, target)
-    layout = Layout(tuple(range(len(indices))), width, len(batch))
-    return map_over(indices, contraction.right, layout=layout, origins=contraction.origins)
+def packed_right(contraction: Contraction, batch: Sequence[Index], target: Target) -> tuple[Map, Shape]:
+    """The right operand in the order that tiles read it: for each panel of columns, all of the depth, in words.
+
+    Also gives the position of the word that holds the operand's current element.
+    """
+    *taps, channel = contraction.depth
+    body, word, place = contraction.right, channel, channel.position
+    if (group := WORD_BYTES // body.dtype.itemsize) > 1:
+        word, place = Index(sizes.divide(channel.extent, group)), sizes.divide(channel, group)
+        parts = (scalars.substitute(body, {channel: word.position * group + n}) for n in range(group))
+        body = functools.reduce(functools.partial(scalars.apply, Operation.OR), map(_byte_in_word, parts, range(group)))
+    indices = (*batch, *taps, word, contraction.column)
+    layout = Layout(tuple(range(len(indices))), panel_width(contraction.column.extent, target), len(batch))
+    packed = map_over(indices, body, layout=layout, origins=contraction.origins)
+    return packed, (*packed.position[:-2], place, contraction.column.position)
+
+
+def _byte_in_word(byte: scalars.Scalar, place: int) -> scalars.Scalar:
+    widened = scalars.apply(Operation.CAST, scalars.apply(Operation.CAST, byte, dtype=U8), dtype=S32)
+    return scalars.apply(Operation.MULTIPLY, widened, scalars.literal(256**place, S32))
 
 
 def join_rows(contraction: Contraction, rows: Sequence[Index]) -> tuple[Index, dict[Index, Size]]:
@@ -41,10 +58,11 @@ def join_rows(contraction: Contraction, rows: Sequence[Index]) -> tuple[Index, d
 
 @dataclass(frozen=True)
 class Rows:
-    """A left operand as runs of contiguous channels: one for each row and tap, or zeros for padding."""
+    """A left operand as runs of contiguous channels: one for each row and tap, or a run of padding."""
 
     load: Load
     bounds: Shape
+    fill: scalars.Scalar | None  # What stands outside the bounds.
     start: Size  # A run's offset.
     taps: Sequence[Index]
     channels: Size
@@ -55,7 +73,8 @@ class Rows:
         match left:
             case Load() as load:
                 bounds: Shape = ()
-            case Inside(bounds, Load() as load, Literal() as fill) if not any(fill.bits):
+                fill = None
+            case Inside(bounds, Load() as load, fill) if not fill.free:
                 pass
             case _:
                 return None
@@ -65,28 +84,29 @@ class Rows:
         bounds = tuple(sizes.substitute(bound, values) for bound in bounds)
         if any(channel in sizes.indices_in(size) for size in (start, *bounds)):
             return None
-        return Rows(load, bounds, start, taps, channel.extent)
+        return Rows(load, bounds, fill, start, taps, channel.extent)
 
     @property
     def tap_count(self) -> Size:
         return sizes.product(index.extent for index in self.taps)
 
-    def fill_table(self, scope: Scope, table: Pointer, table_step: Size, zeros: Pointer | None) -> None:
+    def fill_table(self, scope: Scope, table: Pointer, table_step: Size, padding: Pointer | None) -> None:
         """The addresses of the current row's runs."""
         with scope.loops(self.taps) as inner:
             address = (scope.buffers[self.load.tensor] + inner.size(self.start)).address
-            if zeros is not None:
-                address = select(inner.all_nonnegative(self.bounds), address, zeros.address)
+            if padding is not None:
+                address = select(inner.all_nonnegative(self.bounds), address, padding.address)
             tap = sizes.flatten(tuple(self.taps), tuple(index.extent for index in self.taps))
             table[inner.size(tap * table_step)] = address
 
 
-def run_of_zeros(kernel: Kernel, length: Size) -> Pointer:
-    zeros, channel = kernel.scratch(F32, length), Index(length)
+def padding_run(kernel: Kernel, rows: Rows) -> Pointer:
+    padding, channel = kernel.scratch(rows.load.dtype, rows.channels), Index(rows.channels)
     with when(kernel.previous_unit < 0):
-        for vector in kernel.scope.vectors(channel, length):
-            vector.write(zeros, channel, constant(0, F32))
-    return zeros
+        fill = kernel.scope.evaluate(rows.fill or scalars.literal(0, rows.load.dtype))
+        for vector in kernel.scope.vectors(channel, channel.extent):
+            vector.write(padding, channel, fill)
+    return padding
 
 
 @dataclass(frozen=True)
@@ -163,7 +183,7 @@ class Epilogue:
         for vector in scope.vectors(self.column, panel.count, start):
             assert vector.lane is not None
             total = (sums + (vector.lane.first - start)).load(scope.lanes)
-            vector.write(result, self.offset, vector.bind(Accumulated(F32), total).evaluate(self.body))
+            vector.write(result, self.offset, vector.bind(Accumulated(sums.dtype), total).evaluate(self.body))
 
     def prefetch(self, scope: Scope, panel: Panel, result: Pointer) -> None:
         """Ask for the lines that `finish` will touch, so that they come while the tile multiplies."""

@@ -23,7 +23,7 @@ from ..ir.sizes import Index, Size
 from ..ir.tensors import Constant, Contraction, map_over
 from .control import loop, pieces, stack, when
 from .kernel import Kernel
-from .products import Epilogue, Panel, Rows, Share, packed_right, panel_width, run_of_zeros
+from .products import Epilogue, Panel, Rows, Share, packed_right, padding_run, panel_width
 from .scope import Scope
 from .target import CACHE_LINE, Target
 from .tiles import Tile
@@ -87,8 +87,8 @@ def as_winograd(tensor: Contraction, target: Target) -> Winograd | None:
     table = Constant(dtype=F32, shape=(point.extent, 3, 3), digest=hashlib.sha256(factors).digest(), data=factors)
     term = scalars.apply(Operation.MULTIPLY, table.at((point, *taps)), copy.at(copy.position))
     transformed = dataclasses.replace(tensor, depth=(point, channel), right=scalars.reduce(Operation.ADD, taps, term))
-    packed = packed_right(transformed, tensor.batch, target)
-    right = scalars.substitute(Load(packed, packed.position), {point: 0})
+    packed, position = packed_right(transformed, tensor.batch, target)
+    right = scalars.substitute(Load(packed, position), {point: 0})
     return tensor.as_kind(Winograd, depth=(channel,), left=source, right=right, side=side, spatial=spatial, reach=reach)
 
 
@@ -133,6 +133,8 @@ def _transform(matrix: NDArray[np.float64], square: Sequence[Sequence[Value]]) -
 
 def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
     target, side, points = kernel.target, tensor.side, (tensor.side + 2) ** 2
+    rows = Rows.of(tensor)
+    assert rows is not None
     grid = [Index(sizes.ceiling(index.extent, side)) for index in tensor.spatial]
     patch_indices = [*(row for row in tensor.rows if row not in tensor.spatial), *grid]
     channels, width = tensor.depth[0].extent, panel_width(tensor.column.extent, target)
@@ -147,13 +149,13 @@ def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
     row_step = sizes.round_up(channels, target.lanes)
     input_step, sums_step = tallest * row_step + slack, tallest * width + slack
     inputs, sums = kernel.scratch(F32, points * input_step), kernel.scratch(F32, points * sums_step)
-    table, zeros = kernel.scratch(S64, tallest), run_of_zeros(kernel, channels)
+    table, padding = kernel.scratch(S64, tallest), padding_run(kernel, rows)
 
     with when(kernel.starts_group(panels)), loop(share.row_count) as row:
         destination = inputs + row * scope.size(row_step)
         table[row] = destination.address
         patch = scope.bind_all(patch_indices, share.first_row + row)
-        _transform_input(tensor, patch, grid, zeros, destination, input_step)
+        _transform_input(tensor, rows, patch, grid, padding, destination, input_step)
 
     packed, depth = panel.packed(scope, tensor), scope.size(channels)
     with loop(points) as point, pieces(share.row_count, target.tile_rows) as tile:
@@ -173,10 +175,15 @@ def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
 
 
 def _transform_input(
-    tensor: Winograd, scope: Scope, grid: Sequence[Index], zeros: Pointer, destination: Pointer, step: Size
+    tensor: Winograd,
+    rows: Rows,
+    scope: Scope,
+    grid: Sequence[Index],
+    padding: Pointer,
+    destination: Pointer,
+    step: Size,
 ) -> None:
-    rows, span, (down, along) = Rows.of(tensor), tensor.side + 2, tensor.reach
-    assert rows is not None
+    span, (down, along) = tensor.side + 2, tensor.reach
     sources = stack(S64, span * span)
     with loop(span) as y, loop(span) as x:
         top, left = (scope.size(index * tensor.side) for index in grid)
@@ -184,7 +191,7 @@ def _transform_input(
         # A patch that hangs over the edge needs nothing from past the last window.
         present = pixel.all_nonnegative([*rows.bounds, *(index.extent - 1 - index for index in tensor.reach)])
         address = (scope.buffers[rows.load.tensor] + pixel.size(rows.start)).address
-        sources[y * span + x] = select(present, address, zeros.address)
+        sources[y * span + x] = select(present, address, padding.address)
     channel = Index(rows.channels)
     for vector in scope.vectors(channel, channel.extent, unroll=False):
         square = [

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import scalars, sizes
-from .scalars import Accumulated, DType, Literal, Load, Scalar, SizeValue
+from .scalars import Accumulated, DType, Literal, Load, Operation, Scalar, SizeValue
 from .sizes import Index, Shape, Size
 
 Kind = TypeVar("Kind", bound="Tensor")
@@ -195,6 +195,7 @@ class Contraction(Computed):
 
     The last axis is the columns, which `left` does not depend on. Of the others, those that `right`
     depends on are the batch, and the rest are rows. The last index of `depth` is the fastest.
+    The operands are both f32, or are u8 and s8 with sums in s32.
     """
 
     depth: tuple[Index, ...]
@@ -218,6 +219,11 @@ class Contraction(Computed):
     def bound_indices(self) -> tuple[Index, ...]:
         """Those that the operands may use."""
         return (*self.indices, *self.depth)
+
+    def as_map(self) -> Map:
+        """The same sums as a plain reduction. It must have no epilogue yet."""
+        term = scalars.apply(Operation.MULTIPLY, self.left, self.right)
+        return map_over(self.indices, scalars.reduce(Operation.ADD, self.depth, term), origins=self.origins)
 
     @property
     def has_epilogue(self) -> bool:

@@ -44,7 +44,7 @@ def _attention_ending_in(mixture: Contraction, private: set[Tensor]) -> Attentio
     if left.tensor.dtype != F32 or any(key in reduce.free for reduce in scalars.reduces(body)):
         return None
     source = next((x for x in left.tensor.operands if isinstance(x, Contraction) and x in private), None)
-    if source is None or source.has_epilogue or source.column.extent != key.extent:
+    if source is None or source.left.dtype != F32 or source.has_epilogue or source.column.extent != key.extent:
         return None
     rows = {load.position[:-1] for load in scalars.loads(body) if load.tensor is source}
     if len(rows) != 1 or sizes.product(source.shape[:-1]) != sizes.product(mixture.shape[:-1]):

@@ -8,7 +8,10 @@ from graphkiln_kernels.cpu.emit import call_for
 from graphkiln_kernels.ir import scalars, sizes
 from graphkiln_kernels.ir.program import Program, with_operands
 from graphkiln_kernels.ir.sizes import Symbol
-from graphkiln_kernels.ir.tensors import Computed, Constant, Folded, Input, Tensor
+from graphkiln_kernels.ir.tensors import Computed, Constant, Folded, Input, Map, Tensor
+
+# Up to this many bytes, a constant is computed once however much it grows.
+LARGEST_FREE_EXPANSION = 1 << 16
 
 
 def constant_tensors(program: Program) -> set[Tensor]:
@@ -17,6 +20,19 @@ def constant_tensors(program: Program) -> set[Tensor]:
     for tensor in program.tensors:
         if not isinstance(tensor, Input) and found.issuperset(tensor.operands) and not _uses_symbols(tensor):
             found.add(tensor)
+    return found
+
+
+def expansions(program: Program, constants: set[Tensor]) -> set[Tensor]:
+    """The large constants that are made from smaller ones, such as dequantised weights. They are never stored."""
+    stored_bytes: dict[Tensor, int] = {}
+    found: set[Tensor] = set()
+    for tensor in (tensor for tensor in program.tensors if tensor in constants):
+        own = stored_bytes[tensor] = sizes.estimate(tensor.byte_count)
+        if isinstance(tensor, Map) and not scalars.reduces(tensor.body):
+            stored_bytes[tensor] = min(own, sum(stored_bytes[operand] for operand in tensor.operands))
+            if own > LARGEST_FREE_EXPANSION and 4 * stored_bytes[tensor] <= 3 * own:
+                found.add(tensor)
     return found
 
 

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
-from graphkiln_kernels.ir.scalars import Accumulated, Inside, Literal, Load, Lookup, Scalar
+from graphkiln_kernels.ir.scalars import Accumulated, Inside, Load, Lookup, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
 from graphkiln_kernels.ir.tensors import Computed, Contraction, Map, Tensor
 
-from .fold import constant_tensors
+from .fold import constant_tensors, expansions
 
 # A norm reads its input three times: for the mean, for the variance and for the result.
 MOST_READS = 4
@@ -86,6 +86,7 @@ class Decisions:
 def fuse(program: Program) -> Program:
     decisions, outputs = Decisions(), set(program.outputs.values())
     constants, statistics = constant_tensors(program), _statistics(program)
+    expanded = expansions(program, constants)
     # Readers come first, so that a tensor's reads are all known when its turn comes.
     for tensor in reversed(program.tensors):
         if isinstance(tensor, Map):
@@ -95,7 +96,9 @@ def fuse(program: Program) -> Program:
                 _at_most(tensor.element_count, x.element_count) for x in tensor.operands
             )
             moved = None
-            if tensor.is_view or not (tensor in outputs or folds):
+            if tensor in expanded and all(_can_expand(read) for read in reads.values()):
+                moved = {key: dataclasses.replace(read, depth=read.depth + 1) for key, read in reads.items()}
+            elif tensor.is_view or not (tensor in outputs or folds):
                 moved = _moved_reads(tensor, reads, tensor in statistics, decisions)
             for (_, _, load), read in (moved or {}).items():
                 body = decisions.inlined[tensor][load] = tensor.body_at(load.position)
@@ -177,11 +180,15 @@ def _starves_threads(rows: Size, work: Size) -> bool:
     return _at_most(rows, FEWEST_ROWS - 1) and not _at_most(work, LITTLE_WORK)
 
 
+def _can_expand(read: Read) -> bool:
+    return read.depth < DEEPEST_CHAIN and (read.role is Role.RIGHT or isinstance(read.kernel, Map))
+
+
 def _pads_in_place(tensor: Map, read: Read) -> bool:
-    """Whether a contraction can read this map as rows with zeros around them."""
+    """Whether a contraction can read this map as rows with one value around them."""
     match tensor.body, read.kernel:
-        case Inside(_, Load(), Literal() as fill), Contraction() as kernel if read.role is Role.LEFT:
-            return not any(fill.bits) and not _at_most(kernel.depth[-1].extent, FEWEST_CHANNELS_TO_PAD_IN_PLACE - 1)
+        case Inside(_, Load(), fill), Contraction() as kernel if read.role is Role.LEFT:
+            return not fill.free and not _at_most(kernel.depth[-1].extent, FEWEST_CHANNELS_TO_PAD_IN_PLACE - 1)
     return False
 
 

@@ -131,9 +131,9 @@ def _apply(op: Op, operands: list[Tensor | None]) -> tuple[Tensor | Inline, ...]
     if isinstance(op.kind, Call):
         return tuple(op.kind.function(*operands))
     if (schema := find_schema(op.kind)) is None:
-        from ..ops.onnx import functions  # noqa: PLC0415 - it imports onnx, which few graphs need
+        from ..ops import expansion  # noqa: PLC0415 - it imports onnx, which few graphs need
 
-        return (Inline(functions.expand(op, operands)),)
+        return (Inline(expansion.expand(op, operands)),)
     schema.check_types([DataType.of(x.dtype) if x else DataType.undef for x in operands], InvalidDataType)
     return schema.apply(op, operands)
 

@@ -17,6 +17,7 @@ from .attention import fuse_attention
 from .donation import extend_in_place
 from .fold import fold_constants
 from .fuse import fuse
+from .integers import use_integer_products
 from .job import Example, Job, Request, Signature, first_job
 from .layouts import assign_layouts
 from .lower import lower
@@ -33,6 +34,7 @@ Observer: TypeAlias = Callable[[str, Program], None]
 def passes(target: Target, donated: frozenset[int]) -> dict[str, Pass]:
     return {
         "merge_equal": merge_equal,
+        "use_integer_products": use_integer_products,  # Before fusion, which makes its corrections an epilogue.
         "separate_outputs": separate_outputs,  # After merging, which can make two outputs one.
         "fuse": fuse,
         "fuse_attention": fuse_attention,  # After fusion has made each softmax one map.

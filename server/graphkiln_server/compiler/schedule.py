@@ -72,7 +72,7 @@ def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[st
         return size_slots.setdefault(size, port_count + len(constants) + len(buffers) + len(size_slots))
 
     steps = []
-    for tensor in work:
+    for tensor in (tensor for tensor in work if tensor.element_count != 0):
         call = call_for(tensor)
         if call.name not in sources:
             sources[call.name] = emit_kernel(tensor, call, target)

@@ -64,9 +64,9 @@ def first_output(op: Op) -> int:
 def can_run(kind: OpKind | Operator) -> bool:
     if find_schema(kind) is not None:
         return True
-    from ..ops.onnx import functions  # noqa: PLC0415 - it imports onnx, which few graphs need
+    from ..ops import expansion  # noqa: PLC0415 - it imports onnx, which few graphs need
 
-    return isinstance(kind, Operator) and functions.can_expand(kind)
+    return isinstance(kind, Operator) and expansion.can_expand(kind)
 
 
 def refuse_unsupported(ops: Iterable[Op]) -> None:

@@ -1,6 +1,13 @@
-"""The two op sets. Importing them fills the registry."""
+"""The two op sets. Importing their modules fills the registry."""
+
+import importlib
+import pkgutil
 
 from . import onednn, onnx
 from .schema import Schema, find_schema
 
-__all__ = ["Schema", "find_schema", "onednn", "onnx"]
+for _package in (onednn, onnx):
+    for _module in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_module.name)
+
+__all__ = ["Schema", "find_schema"]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln.errors import InvalidShape
-from graphkiln_kernels.ir import scalars, sizes, tensors
-from graphkiln_kernels.ir.scalars import F32, Accumulated, Operation, Scalar
+from graphkiln_kernels.ir import sizes, tensors
+from graphkiln_kernels.ir.scalars import F32, S32, Accumulated, Scalar
 from graphkiln_kernels.ir.sizes import Index
 
 from .context import current, same_size
@@ -18,22 +18,18 @@ from .windows import Slide
 def contract(indices: Sequence[Index], depth: Sequence[Index], left: Scalar, right: Scalar) -> Tensor:
     shape, origins = tuple(index.extent for index in indices), (current.get().op_id,)
     check_shape(shape)
-    # Tiles gain nothing on one column, as in a depthwise convolution: that is a plain reduction.
-    if shape[-1] == 1 or left.dtype != F32:
-        body = scalars.reduce(Operation.ADD, depth, scalars.apply(Operation.MULTIPLY, left, right))
-        return Tensor(tensors.map_over(indices, body, origins=origins))
-    return Tensor(
-        tensors.Contraction(
-            dtype=F32,
-            shape=shape,
-            origins=origins,
-            indices=tuple(indices),
-            depth=tuple(depth),
-            left=left,
-            right=right,
-            epilogue=Accumulated(F32),
-        )
+    product = tensors.Contraction(
+        dtype=left.dtype,
+        shape=shape,
+        origins=origins,
+        indices=tuple(indices),
+        depth=tuple(depth),
+        left=left,
+        right=right,
+        epilogue=Accumulated(left.dtype),
     )
+    # Tiles gain nothing on one column, as in a depthwise convolution: that is a plain reduction.
+    return Tensor(product if shape[-1] != 1 and left.dtype in (F32, S32) else product.as_map())
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:

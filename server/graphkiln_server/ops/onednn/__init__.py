@@ -1,5 +1,1 @@
 """The op kinds of oneDNN's Graph API."""
-
-from . import backward, movement, network, normalization, pointwise, reduction
-
-__all__ = ["backward", "movement", "network", "normalization", "pointwise", "reduction"]

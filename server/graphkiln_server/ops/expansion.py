@@ -17,8 +17,8 @@ import graphkiln
 from graphkiln.errors import InvalidGraphOp, Unimplemented
 from graphkiln.graph import Graph, LogicalTensor, Op, Operator
 
-from ..library.control import new_ids
-from ..library.tensor import Tensor
+from .library.control import new_ids
+from .library.tensor import Tensor
 
 _DOMAIN = "expansion"
 
