@@ -143,6 +143,10 @@ def test_integer_arithmetic_is_total(client, dtype):
         assert_same(actual, wanted)
 
 
+def test_the_mean_of_integers_outlasts_their_sum(client):
+    assert_same(*run(client, "y = ReduceMean(x)", x=np.full(300, 2**30, np.int32)), np.int32([2**30]))
+
+
 def test_whole_powers_are_exact(client):
     (y,) = run(client, "y = Pow(a, b)", a=np.int64([3, -2, 0, -1, 1, 5]), b=np.int32([39, 5, 0, -3, -2, -1]))
     assert y.tolist() == [3**39, -32, 1, -1, 1, 0]

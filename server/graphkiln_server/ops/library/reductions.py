@@ -52,6 +52,9 @@ def total(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
 
 
 def mean(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
+    if x.dtype.kind in "iu" and x.dtype.itemsize < S64.itemsize:
+        # The mean fits the type, though the sum and the count may not.
+        return cast(mean(cast(x, S64), axes, keep=keep), x.dtype)
     count = sizes.product(x.shape[axis] for axis in x.axes(axes))
     return total(x, axes, keep=keep) / cast(compute([], lambda _: scalars.size_value(count)), x.dtype)
 
