@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.scalars import Operation, Scalar
-from graphkiln_kernels.ir.sizes import Index, Shape, Size
+from graphkiln_kernels.ir.sizes import Index, Shape
 
 from .context import same_size
 from .products import contract, convolution
@@ -88,16 +88,15 @@ def _by_phases(x: Tensor, weights: Tensor, window: Sequence[Slide], groups: int)
 def _patches(x: Tensor, weights: Tensor) -> Tensor:
     """What each cell of `x` adds to its window, as one product over the channels."""
     groups, channels, outputs, *kernel = weights.shape
-    patch: tuple[Size, ...] = (*kernel, outputs)
-    indices, depth = tensors.new_indices([x.shape[0], *x.shape[2:], groups, sizes.product(patch)]), Index(channels)
-    image, *pixel, group, column = tensors.positions(indices)
-    *taps, output = sizes.unflatten(column, patch)
+    indices, depth = tensors.new_indices([x.shape[0], *x.shape[2:], groups, *kernel, outputs]), Index(channels)
+    image, *pixel = tensors.positions(indices[: x.rank - 1])
+    group, *taps, output = tensors.positions(indices[x.rank - 1 :])
     left = x.at([image, group * channels + depth.position, *pixel])
     product = contract(indices, [depth], left, weights.at([group, depth.position, output, *taps]))
 
     def element(position: Shape) -> Scalar:
         group, output = sizes.unflatten(position[1], (groups, outputs))
         taps, pixel = position[2 : x.rank], position[x.rank :]
-        return product.at([position[0], *pixel, group, sizes.flatten((*taps, output), patch)])
+        return product.at([position[0], *pixel, group, *taps, output])
 
     return compute([x.shape[0], groups * outputs, *kernel, *x.shape[2:]], element)

@@ -32,8 +32,9 @@ class Slide:
 
     def steps(self, *, round_up: bool = False) -> Size:
         padded = self.before + self.extent + self.after
-        require(padded - self.span, "a window that spans {} does not fit in a padded size of {}", self.span, padded)
-        return (sizes.ceiling if round_up else sizes.divide)(padded - self.span, self.stride) + 1
+        room = padded - self.span + (self.stride - 1 if round_up else 0)
+        require(room, "a window that spans {} does not fit in a padded size of {}", self.span, padded)
+        return sizes.divide(room, self.stride) + 1
 
     def overlap(self, steps: Size) -> Size:
         """Negative when the first or the last window lies wholly in the padding."""
