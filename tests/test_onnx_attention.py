@@ -118,6 +118,12 @@ def test_fused_attention_is_one_kernel(client, random, case):
     assert len(attention_kernels(check(client, random, *FUSED_ATTENTION[case], five=np.int32(5)))) == 1
 
 
+def test_the_attention_operator_is_one_kernel(client, random):
+    body = "other = Neg(few) y, a, z = Attention<is_causal=1>(q, few, other, , past_few, past_few)"
+    executable = check(client, random, "y, a, z", body, opset=23)
+    assert len(attention_kernels(executable)) == 1
+
+
 @pytest.mark.parametrize(
     ("attributes", "sink"), [("local_window_size=4", ""), ("rotary_interleaved=1, softcap=2.0", ", , , sink")]
 )

@@ -25,6 +25,9 @@ BODIES = {
     "aspect": 'y = Resize<axes=[3, 2], mode="linear", keep_aspect_ratio_policy="not_smaller">(x, , , pair)',
     "indices": "a = Round(x) m, y = MaxPool<kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1]>(a)",
     "indices by column": "m, y = MaxPool<kernel_shape=[2, 2], dilations=[1, 2], storage_order=1>(x)",
+    "unpool": "m, i = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x) s = Shape(x)"
+    " y = MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(m, i, s)",
+    "overhang": "y = MaxPool<kernel_shape=[4, 4], strides=[2, 2], ceil_mode=1>(x)",
     "norms": "a = LpPool<kernel_shape=[2, 3], p=3, pads=[0, 1, 0, 1]>(x) b = GlobalLpPool(x) y = Div(a, b)",
     "columns": "s = Shape<start=2>(x) f = Reshape(x, flat) i = Add(s, one) y = Col2Im(f, i, block)",
 }
@@ -96,6 +99,16 @@ def test_deformable_convolution(client, random):
     )
 
 
+def test_fourier_transforms(client, random):
+    body = "y = STFT(x, step, window) z = DFT<onesided=1>(x)"
+    model = onnx_model(f"(float[2, n, 1] x) => (y, z) {{ {body} }}", step=np.int64(3), window=(window := random(10)))
+    x = random(2, 41, 1)
+    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0].astype(np.float64), 10, 1)[:, ::3]
+    results = client.compile(load_model(model)).run({"x": x})
+    for actual, signal in zip(results.values(), [frames * window, x[..., 0].astype(np.float64)], strict=True):
+        assert_close(actual, np.fft.rfft(signal)[..., None].view(np.float64), terms=41)
+
+
 @pytest.mark.parametrize(
     ("body", "error", "message"),
     [
@@ -108,6 +121,7 @@ def test_deformable_convolution(client, random):
         ('y = Einsum<equation="abcc->a">(x)', gk.InvalidShape, "labelled 'c'"),
         ("y = ConvTranspose(x, x)", gk.InvalidShape, "4 channels"),
         ("y = ConvTranspose<output_padding=[1]>(x, x)", gk.InvalidShape, "2 entries"),
+        ("y = DFT(x)", gk.InvalidShape, "size 1 or 2"),
         ("y = GridSample(x, x)", gk.InvalidShape, "parts add up"),
     ],
 )

@@ -3,32 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from graphkiln.errors import InvalidShape
-from graphkiln_kernels.ir import sizes
-from graphkiln_kernels.ir.sizes import Size
+from graphkiln_kernels.ir import scalars, sizes
+from graphkiln_kernels.ir.scalars import S64, Operation, Scalar
+from graphkiln_kernels.ir.sizes import Shape, Size
 
 from .arithmetic import cast, sigmoid, sqrt, tanh, where
 from .context import require, same_size
+from .operands import check_rank, number
 from .products import matmul
 from .reductions import softmax
-from .tensor import Tensor
-from .views import broadcast_to, concatenate, counting, from_sizes, reshape, strided_slice, transpose, unsqueeze
-
-
-def check_rank(x: Tensor, role: str, *axes: str) -> None:
-    if x.rank != len(axes):
-        raise InvalidShape(f"{role} must be [{', '.join(axes)}], but is {x}")
-
-
-def cut(x: Tensor, axis: int, lengths: Sequence[Size]) -> list[Tensor]:
-    """Consecutive parts of `x`, which must add up to all of it."""
-    axis = x.axis(axis)
-    same_size(x.shape[axis], sizes.total(lengths), f"axis {axis} of {x} has size {{}}, but its parts add up to {{}}")
-    for length in lengths:
-        require(length, f"a part of {x} would have size {{}}", length)
-    return [strided_slice(x, axis, sizes.total(lengths[:number]), length) for number, length in enumerate(lengths)]
+from .tensor import Tensor, common_type, compute
+from .views import broadcast_to, concatenate, counting, gather, reshape, spliced, transpose, unsqueeze
 
 
 def split_heads(x: Tensor, heads: Size, role: str) -> Tensor:
@@ -42,9 +29,13 @@ def join_heads(x: Tensor) -> Tensor:
     return reshape(transpose(x, [0, 2, 1, 3]), [batch, tokens, heads * features])
 
 
+def after(past: Tensor | None, new: Tensor) -> Tensor:
+    return concatenate([past, new], 2) if past else new
+
+
 def token_numbers(count: Size, first: Size = 0) -> Tensor:
     """A column of s64, so that it meets a row of key numbers as a mask."""
-    return unsqueeze(counting(count) + from_sizes([first]), [1])
+    return unsqueeze(counting(count) + number(first, S64), [1])
 
 
 def add_bias(scores: Tensor, bias: Tensor | None) -> Tensor:
@@ -64,11 +55,12 @@ def attend(
     scale: float | None,
     cap: float = 0,
     sink: Tensor | None = None,
-) -> Tensor:
+) -> tuple[Tensor, list[Tensor]]:
     """The values, mixed by the softmax of `mask(scores)`. A query that sees no key gives zeros.
 
     Neighbouring query heads may share a head of keys and values. `sink` is the score of one more
-    key, whose value is zero.
+    key, whose value is zero. The second result is the scores as they are once scaled, capped, masked
+    and made into weights.
     """
     batch, heads, tokens, features = query.shape
     groups, keys = key.shape[1:3]
@@ -77,16 +69,29 @@ def attend(
             same_size(x.shape[axis], wanted, f"{query}, {key} and {value} disagree on axis {axis}: {{}} is not {{}}")
     same_size(sizes.remainder(heads, groups), 0, f"the {groups} heads of keys must divide the {heads} of queries")
 
+    members = sizes.divide(heads, groups)
+
     def shared(left: Tensor, right: Tensor) -> Tensor:
         # The heads of a group are more rows of one product, so its keys and values are read once.
-        grouped = reshape(left, [batch, groups, sizes.divide(heads, groups), *left.shape[2:]])
-        return reshape(matmul(grouped, unsqueeze(right, [2])), [batch, heads, tokens, right.shape[3]])
+        shape = spliced(left.shape, 1, groups, members)
+        grouped = compute(shape, lambda at: left.at([at[0], at[1] * members + at[2], *at[3:]]))
+        product = matmul(grouped, unsqueeze(right, [2]))
+        shape = (batch, heads, tokens, right.shape[3])
+        return compute(shape, lambda at: product.at(spliced(at, 1, *sizes.unflatten(at[1], (groups, members)))))
 
-    factor = 1 / sqrt(cast(from_sizes([features]), query.dtype)) if scale is None else scale
+    factor = 1 / sqrt(number(features, query.dtype)) if scale is None else scale
     scores = shared(query, transpose(key, [0, 1, 3, 2])) * factor
-    scores = mask(tanh(scores / cap) * cap if cap else scores)
-    weights, log_total = softmax(scores, [3], hidden_rows_are_zero=True)
-    return shared(weights * sigmoid(log_total - sink) if sink else weights, value)
+    capped = tanh(scores / cap) * cap if cap > 0 else scores
+    masked = mask(capped)
+    weights, log_total = softmax(masked, [3], hidden_rows_are_zero=True)
+    weights = cast(weights * sigmoid(log_total - sink) if sink else weights, value.dtype)
+    return shared(weights, value), [scores, capped, masked, weights]
+
+
+def look_up_angles(table: Tensor, positions: Tensor, x: Tensor) -> Tensor:
+    """The row of the table that `positions` names for each token of `x`."""
+    check_rank(table, "a table of angles", "positions", "pairs")
+    return gather(table, unsqueeze(broadcast_to(positions, (x.shape[0], x.shape[2]), "position_ids"), [1]), 0)
 
 
 def rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool) -> Tensor:
@@ -97,10 +102,25 @@ def rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool) -> T
     *outer, features = x.shape
     pairs = cosines.shape[-1]
     cosines, sines = (broadcast_to(table, (*outer, pairs), "a table of angles") for table in (cosines, sines))
-    real, imaginary, rest = cut(x, 3, [pairs, pairs, features - 2 * pairs])
-    if interleaved:
-        real, imaginary = (strided_slice(x, 3, first, pairs, 2) for first in (0, 1))
-    turned = [real * cosines - imaginary * sines, imaginary * cosines + real * sines]
-    if interleaved:
-        turned = [reshape(concatenate([unsqueeze(part, [4]) for part in turned], 4), [*outer, 2 * pairs])]
-    return concatenate([*turned, rest], 3)
+    common_type(x, cosines, sines)
+    require(features - 2 * pairs, f"{{}} angles are too many for {x}", pairs)
+
+    def element(position: Shape) -> Scalar:
+        *row, feature = position
+
+        def turned(partner: Size, pair: Size, combine: Operation) -> Scalar:
+            own = scalars.apply(Operation.MULTIPLY, x.at(position), cosines.at([*row, pair]))
+            other = scalars.apply(Operation.MULTIPLY, x.at([*row, partner]), sines.at([*row, pair]))
+            return scalars.apply(combine, own, other)
+
+        # For the first and the second of a pair: its angle; then how far apart they are, and which this one is.
+        apart: Size
+        if interleaved:
+            angles, apart, is_second = [sizes.divide(feature, 2)] * 2, 1, sizes.remainder(feature, 2) - 1
+        else:
+            angles, apart, is_second = [feature, feature - pairs], pairs, feature - pairs
+        first = turned(feature + apart, angles[0], Operation.SUBTRACT)
+        second = turned(feature - apart, angles[1], Operation.ADD)
+        return scalars.inside([2 * pairs - 1 - feature], scalars.inside([is_second], second, first), x.at(position))
+
+    return compute(x.shape, element)

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from graphkiln_kernels.ir import scalars, sizes
-from graphkiln_kernels.ir.scalars import DType, Operation, Scalar
+from graphkiln_kernels.ir.scalars import Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from . import arithmetic as math
 from .context import require
+from .operands import number
 from .reductions import total
 from .tensor import Tensor, compute
 from .views import spliced
@@ -149,7 +150,3 @@ def fill_outside(result: Tensor, sampling: Sampling, extent: Size, value: float)
         return scalars.inside([place, (extent - 1) * sampling.denominator - place], result.at(position), fill)
 
     return compute(result.shape, element)
-
-
-def number(size: Size, dtype: DType) -> Tensor:
-    return math.cast(compute([], lambda _: scalars.size_value(size)), dtype)

@@ -13,7 +13,8 @@ from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from . import arithmetic as math
 from .context import current
-from .resize import Filter, number
+from .operands import number
+from .resize import Filter
 from .tensor import Tensor, broadcast_shapes, compute
 
 # Along one axis: a cell, as a float, and its weight.

@@ -1,18 +1,18 @@
 """The fused operators that ONNX Runtime's optimiser leaves in a model, apart from attention."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 from graphkiln.errors import InvalidGraphOp, InvalidShape, Unimplemented
-from graphkiln_kernels.ir.scalars import S32
+from graphkiln_kernels.ir.scalars import S32, DType
 
 from ..library import arithmetic as math
 from ..library import products, reductions
-from ..library.attention import check_rank
+from ..library.activations import hard_sigmoid, leaky_relu
+from ..library.operands import check_rank
 from ..library.tensor import Tensor, full
 from ..library.views import along_axis, broadcast_to, counting, gather, move_axis
 from ..schema import Count, Function, Pads, Steps, Types, register
-from .common import FLOATS, INDICES, Flag, op
+from .common import FLOATS, INDICES, Flag, StashType, numbered_type, op, stashed
 from .network import AutoPad, conv, gemm, swap_last_axes
 from .reduction import layer_normalization
 
@@ -77,9 +77,9 @@ _ACTIVATIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
     "Relu": (0, math.relu),
     "Sigmoid": (0, math.sigmoid),
     "Tanh": (0, math.tanh),
-    "LeakyRelu": (1, lambda x, slope: math.where(x < 0, x * slope, x)),
+    "LeakyRelu": (1, leaky_relu),
     "Clip": (2, math.clamp),
-    "HardSigmoid": (2, lambda x, slope, offset: math.clamp(x * slope + offset, 0, 1)),
+    "HardSigmoid": (2, hard_sigmoid),
 }
 
 
@@ -148,11 +148,13 @@ op("LayerNormalization", FLOATS, since=1, outputs=range(1, 4))(layer_normalizati
 
 @op("SimplifiedLayerNormalization", FLOATS, since=1, outputs=range(1, 3))
 def simplified_layer_normalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Literal[1] = 1
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: StashType = 1, result_type: DType
 ) -> tuple[Tensor, Tensor]:
     """`x` over its root mean square along the trailing axes, scaled; then the inverse of that root."""
-    inverse = reductions.inverse_deviation(reductions.mean(x * x, range(x.axis(axis), x.rank)), epsilon)
-    return x * inverse * broadcast_to(scale, x.shape, "the scale"), inverse
+    precise = stashed(x, stash_type)
+    inverse = reductions.inverse_deviation(reductions.mean(precise * precise, range(x.axis(axis), x.rank)), epsilon)
+    result = math.cast(precise * inverse, x.dtype) * broadcast_to(scale, x.shape, "the scale")
+    return math.cast(result, result_type), math.cast(inverse, numbered_type(stash_type))
 
 
 @microsoft_op("SkipLayerNormalization", FLOATS, outputs=range(1, 5))
@@ -164,20 +166,22 @@ def skip_layer_normalization(
     bias: Tensor | None = None,
     *,
     epsilon: float = 1e-12,
+    result_type: DType,
 ) -> tuple[Tensor, ...]:
     """The layer norm of `x + bias + skip`; then the mean, the inverse deviation and that sum."""
     whole = _biased(x, bias) + broadcast_to(skip, x.shape, "skip")
-    return *layer_normalization(whole, gamma, beta, epsilon=epsilon), whole
+    results = layer_normalization(whole, gamma, beta, epsilon=epsilon, result_type=result_type)
+    return *results, math.cast(whole, result_type)
 
 
 @microsoft_op("SkipSimplifiedLayerNormalization", FLOATS, outputs=range(1, 5))
 def skip_simplified_layer_normalization(
-    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+    x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12, result_type: DType
 ) -> tuple[Tensor, ...]:
     """The RMS norm of `x + bias + skip`; then zeros for a mean, the inverse root mean square and that sum."""
     whole = _biased(x, bias) + broadcast_to(skip, x.shape, "skip")
-    result, inverse = simplified_layer_normalization(whole, gamma, epsilon=epsilon)
-    return result, full(inverse.shape, 0, inverse.dtype), inverse, whole
+    result, inverse = simplified_layer_normalization(whole, gamma, epsilon=epsilon, result_type=result_type)
+    return result, full(inverse.shape, 0, inverse.dtype), inverse, math.cast(whole, result_type)
 
 
 @microsoft_op(

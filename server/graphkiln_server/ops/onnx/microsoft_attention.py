@@ -7,11 +7,23 @@ from graphkiln_kernels.ir.sizes import Size
 
 from ..library import arithmetic as math
 from ..library import products, views
-from ..library.attention import add_bias, attend, check_rank, cut, hide, join_heads, rotate, split_heads, token_numbers
+from ..library.attention import (
+    add_bias,
+    after,
+    attend,
+    hide,
+    join_heads,
+    look_up_angles,
+    rotate,
+    split_heads,
+    token_numbers,
+)
 from ..library.context import decide, require, same_size
+from ..library.operands import check_rank, number
 from ..library.tensor import Tensor, full
-from ..library.views import concatenate, counting, reshape, squeeze, transpose, unsqueeze
+from ..library.views import concatenate, counting, reshape, single, split, squeeze, transpose, unsqueeze
 from ..schema import Count, Steps
+from . import attention as standard
 from .common import FLOATS, INDICES, Flag
 from .microsoft import microsoft_op
 
@@ -19,14 +31,6 @@ from .microsoft import microsoft_op
 def _refuse(**features: object) -> None:
     if used := [name for name, value in features.items() if value]:
         raise Unimplemented(f"{' and '.join(used)} cannot be used: not supported")
-
-
-def _rotated(x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, interleaved: int) -> Tensor:
-    """`positions` has the row of the tables for each token."""
-    positions = unsqueeze(views.broadcast_to(positions, (x.shape[0], x.shape[2]), "position_ids"), [1])
-    for table in (cosines, sines):
-        check_rank(table, "a table of angles", "positions", "pairs")
-    return rotate(x, *(views.gather(table, positions, 0) for table in (cosines, sines)), interleaved=bool(interleaved))
 
 
 @microsoft_op("RotaryEmbedding", FLOATS, position_ids=INDICES)
@@ -45,15 +49,14 @@ def rotary_embedding(
     """Pairs of each head's features, turned by the angles of the token's position. A lone id is the first's."""
     _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     check_rank(cos_cache, "cos_cache", "positions", "pairs")
-    turned, heads = 2 * cos_cache.shape[1], x
+    heads, positions = x, math.cast(position_ids, S64)
     if x.rank != 4:
-        count = num_heads or sizes.divide(x.shape[x.axis(-1)], turned)
-        heads = split_heads(x, count, "the input")
-    same_size(rotary_embedding_dim or heads.shape[3], turned, "{} features are to be turned, but the tables cover {}")
-    positions = math.cast(position_ids, S64)
+        heads = split_heads(x, num_heads or sizes.divide(x.shape[x.axis(-1)], 2 * cos_cache.shape[1]), "the input")
     if positions.rank < 2:
-        positions = reshape(positions, []) + counting(heads.shape[2])
-    result = _rotated(heads, positions, cos_cache, sin_cache, interleaved)
+        positions = single(positions, "a vector of position_ids") + counting(heads.shape[2])
+    result = standard.rotary_embedding(
+        heads, cos_cache, sin_cache, positions, interleaved=interleaved, rotary_embedding_dim=rotary_embedding_dim
+    )
     return result if x.rank == 4 else join_heads(result)
 
 
@@ -66,12 +69,8 @@ def _unpadded(mask: Tensor, batch: Size, keys: Size) -> Tensor:
     limits = unsqueeze(math.cast(mask, S64), [1, 2, 3])
     if decide(batch - mask.shape[0]):
         return counting(keys) < limits
-    ends, starts = cut(limits, 0, [batch, batch])
+    ends, starts = split(limits, 0, [batch, batch])
     return (counting(keys) < ends) & (counting(keys) >= starts)
-
-
-def _after(past: Tensor | None, new: Tensor) -> Tensor:
-    return concatenate([past, new], 2) if past else new
 
 
 @microsoft_op(
@@ -107,12 +106,12 @@ def multi_head_attention(
     parts += [x if x.rank == 4 else split_heads(x, num_heads, "a key or value") for x in (key, value)]
     if bias:
         check_rank(bias, "the bias", "hidden")
-        shifts = cut(bias, 0, [num_heads * part.shape[3] for part in parts])
+        shifts = split(bias, 0, [num_heads * part.shape[3] for part in parts])
         parts = [
             part if given.rank == 4 else part + reshape(shift, [num_heads, 1, part.shape[3]])
             for part, given, shift in zip(parts, (query, key, value), shifts, strict=True)
         ]
-    query, key, value = parts[0], _after(past_key, parts[1]), _after(past_value, parts[2])
+    query, key, value = parts[0], after(past_key, parts[1]), after(past_value, parts[2])
     batch, tokens, keys = query.shape[0], query.shape[2], key.shape[2]
 
     def mask(scores: Tensor) -> Tensor:
@@ -124,7 +123,7 @@ def multi_head_attention(
         first = keys - parts[1].shape[2] * sizes.minimum(tokens - 1, 1)
         return hide(scores, counting(keys) <= token_numbers(tokens, first)) if unidirectional else scores
 
-    return join_heads(attend(query, key, value, mask, scale=scale or None)), key, value
+    return join_heads(attend(query, key, value, mask, scale=scale or None)[0]), key, value
 
 
 @microsoft_op("Attention", FLOATS, outputs=range(1, 3), mask_index=INDICES, past_sequence_length=INDICES)
@@ -154,8 +153,8 @@ def attention(
         raise InvalidGraphOp(f"attribute qkv_hidden_sizes must have 3 entries, but is {list(qkv_hidden_sizes)}")
     projected = products.matmul(x, weights)
     projected = projected + views.along_axis(bias, projected, -1, "the bias") if bias else projected
-    query, key, value = cut(projected, -1, qkv_hidden_sizes or [sizes.divide(weights.shape[1], 3)] * 3)
-    past_key, past_value = (squeeze(half, [0]) for half in cut(past, 0, [1, 1])) if past else (None, None)
+    query, key, value = split(projected, -1, qkv_hidden_sizes or [sizes.divide(weights.shape[1], 3)] * 3)
+    past_key, past_value = (squeeze(half, [0]) for half in split(past, 0, [1, 1])) if past else (None, None)
     result, *present = multi_head_attention(
         query,
         key,
@@ -178,10 +177,10 @@ def _written(past: Tensor | None, new: Tensor, starts: Tensor, length: Size) -> 
     """A cache of `length` rows for sequences of their own lengths: each one's past, then `new`, then zeros."""
     batch, heads, tokens, features = new.shape
     rows = unsqueeze(counting(length), [0]) - unsqueeze(starts, [1])
-    sources = math.clamp(rows, 0, views.from_sizes([tokens - 1])) + token_numbers(batch) * views.from_sizes([tokens])
+    sources = math.clamp(rows, 0, number(tokens - 1, S64)) + token_numbers(batch) * number(tokens, S64)
     by_token = reshape(transpose(new, [0, 2, 1, 3]), [batch * tokens, heads, features])
     rows, moved = unsqueeze(rows, [1, 3]), transpose(views.gather(by_token, sources, 0), [0, 2, 1, 3])
-    result = math.where(rows < views.from_sizes([tokens]), moved, 0)
+    result = math.where(rows < number(tokens, S64), moved, 0)
     if not past:
         return result
     kept = views.pad(past, [0] * 4, [0, 0, length - past.shape[2], 0])
@@ -229,31 +228,30 @@ def group_query_attention(
         key, value = (split_heads(x, kv_num_heads, "a key or value") for x in (key, value))
     else:
         heads = [num_heads, kv_num_heads, kv_num_heads]
-        query, key, value = cut(split_heads(query, sum(heads), "the packed query"), 1, heads)
+        query, key, value = split(split_heads(query, sum(heads), "the packed query"), 1, heads)
     batch, tokens = query.shape[0], same_size(query.shape[2], key.shape[2], "there are {} queries, but {} new keys")
     for past in filter(None, (past_key, past_value)):
         check_rank(past, "the past", "batch", "heads", "tokens", "features")
     held = past_key.shape[2] if past_key else 0
 
-    [total] = reshape(total_sequence_length, [1]).as_sizes("total_sequence_length")
+    [total] = single(total_sequence_length, "total_sequence_length").as_sizes("total_sequence_length")
     require(total - tokens, "total_sequence_length is {}, but there are {} new tokens", total, tokens)
     lengths, counts = reshape(math.cast(seqlens_k, S64), [batch]) + 1, [n + 1 for n in seqlens_k.as_sizes("seqlens_k")]
     limit = sizes.minimum(total, held + tokens)
     for count in counts:
         require(sizes.minimum(count - 1, limit - count), "seqlens_k counts {} tokens, not from 1 to {}", count, limit)
     # A prompt, which may be padded on the right, starts at zero.
-    starts = math.relu(lengths - views.from_sizes([tokens]))
+    starts = math.relu(lengths - number(tokens, S64))
     positions = unsqueeze(starts, [1]) + counting(tokens)
     if do_rotary:
         if not (cos_cache and sin_cache):
             raise InvalidGraphOp("do_rotary needs cos_cache and sin_cache")
-        query, key = (
-            _rotated(x, position_ids or positions, cos_cache, sin_cache, rotary_interleaved) for x in (query, key)
-        )
+        angles = [look_up_angles(table, position_ids or positions, query) for table in (cos_cache, sin_cache)]
+        query, key = (rotate(x, *angles, interleaved=bool(rotary_interleaved)) for x in (query, key))
 
     # When every sequence fills the past, the new rows just follow it.
     if decide(sizes.minimum(held * (sizes.total(counts) - batch * (held + tokens)), held + tokens - total)):
-        present = seen = [_after(past_key, key), _after(past_value, value)]
+        present = seen = [after(past_key, key), after(past_value, value)]
     else:
         rows = sizes.maximum(total, held)
         present = [_written(past, new, starts, rows) for past, new in ((past_key, key), (past_value, value))]
@@ -270,5 +268,5 @@ def group_query_attention(
         raise InvalidGraphOp("a local window needs causal attention")
     sink = full([], 0, query.dtype) if smooth_softmax == 1 else None
     sink = views.along_axis(head_sink, query, 1, "head_sink") if head_sink else sink
-    result = attend(query, seen[0], seen[1], mask, scale=scale or None, cap=softcap, sink=sink)
+    result, _ = attend(query, seen[0], seen[1], mask, scale=scale or None, cap=softcap, sink=sink)
     return join_heads(result), present[0], present[1]

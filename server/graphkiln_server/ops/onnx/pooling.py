@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
-from graphkiln.errors import Unimplemented
-from graphkiln_kernels.ir import sizes
-from graphkiln_kernels.ir.scalars import Operation
+from graphkiln.errors import InvalidShape, Unimplemented
+from graphkiln_kernels.ir import scalars, sizes
+from graphkiln_kernels.ir.scalars import S64, Operation
 from graphkiln_kernels.ir.sizes import Size
 
 from ..library import arithmetic as math
 from ..library import reductions, windows
-from ..library.tensor import Tensor
-from ..library.views import from_sizes
+from ..library.indexing import check_same_shape, scatter
+from ..library.operands import number
+from ..library.tensor import Tensor, compute, full
+from ..library.views import look_up, reshape
 from ..library.windows import Slide
 from ..schema import Count, Pads, Steps
-from .common import FLOATS, NUMBERS, Flag, op
+from .common import FLOATS, INDICES, NUMBERS, Flag, op
 from .network import AutoPad, window_of
 
 
@@ -49,9 +51,31 @@ def max_pool(
 def _in_column_order(numbers: Tensor, spatial: Sequence[Size]) -> Tensor:
     # Each spatial place comes off the low end of `rest`, last axis first, and goes on to the low end of `within`.
     rest, within = numbers, numbers * 0
-    for extent in (from_sizes([size]) for size in reversed(spatial)):
+    for extent in (number(size, S64) for size in reversed(spatial)):
         rest, within = rest / extent, within * extent + (rest - rest / extent * extent)
-    return rest * from_sizes([sizes.product(spatial)]) + within
+    return rest * number(sizes.product(spatial), S64) + within
+
+
+@op("MaxUnpool", FLOATS, since=9, indices=INDICES, output_shape=INDICES)
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Steps,
+    pads: Pads = (),
+    strides: Steps = (),
+) -> Tensor:
+    """Zeros, with each element of `x` back at the place that MaxPool numbered."""
+    check_same_shape(indices, x.shape, "indices")
+    window = window_of(x, kernel_shape, strides, (), pads, "NOTSET")
+    spatial = ((slide.extent - 1) * slide.stride + slide.span - slide.before - slide.after for slide in window)
+    shape = output_shape.as_sizes("output_shape") if output_shape else [*x.shape[:2], *spatial]
+    if len(shape) != x.rank:
+        raise InvalidShape(f"output_shape must have an entry for each axis of {x}, but is {shape}")
+    zeros, numbers = full([sizes.product(shape)], 0, x.dtype), reshape(indices, [x.primitive.element_count])
+    targets = compute(numbers.shape, lambda at: look_up(numbers.at(at), zeros, 0, scalars.size_value))
+    return reshape(scatter(zeros, targets, reshape(x, numbers.shape), 0), shape)
 
 
 @op("AveragePool", FLOATS, since=1)

@@ -7,12 +7,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graphkiln.errors import InvalidShape
-from graphkiln_kernels.ir import sizes
+from graphkiln_kernels.ir import sizes, storage
 from graphkiln_kernels.ir.scalars import F32
 from graphkiln_kernels.ir.sizes import Size
 
 from ..library import arithmetic as math
 from ..library.context import decide, require
+from ..library.conversions import saturating_cast, widen
 from ..library.resize import LINEAR, Ratio, Rounding, Sampling, cubic, fill_outside, interpolate, pick_nearest
 from ..library.tensor import Tensor
 from ..schema import Integers
@@ -96,11 +97,13 @@ def _given(x: Tensor | None) -> Tensor | None:
 
 
 def _as_floats(x: Tensor) -> Tensor:
-    return x if x.dtype.kind == "f" else math.cast(x, F32)
+    return widen(x) if storage.is_float(x.dtype) else math.cast(x, F32)
 
 
 def _like(result: Tensor, x: Tensor) -> Tensor:
-    return result if result.dtype == x.dtype else math.cast(math.round_even(result), x.dtype)
+    if result.dtype == x.dtype or storage.is_float(x.dtype):
+        return math.cast(result, x.dtype)
+    return saturating_cast(result, x.dtype)
 
 
 @op("Resize", roi=FLOATS, scales=FLOATS, sizes=INDICES)

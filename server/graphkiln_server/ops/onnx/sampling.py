@@ -9,12 +9,12 @@ from graphkiln_kernels.ir.sizes import Size
 
 from ..library import arithmetic as math
 from ..library import products, reductions
-from ..library.attention import check_rank, cut
 from ..library.context import same_size
-from ..library.resize import LINEAR, cubic, number
+from ..library.operands import check_rank, number
+from ..library.resize import LINEAR, cubic
 from ..library.sampling import Tap, blend, held_inside, taps_around
 from ..library.tensor import Tensor, common_type, full
-from ..library.views import along_axis, broadcast_to, concatenate, counting, move_axis, reshape, unsqueeze
+from ..library.views import along_axis, broadcast_to, concatenate, counting, move_axis, reshape, split, unsqueeze
 from ..schema import Count, Pads, Steps
 from .common import FLOATS, INDICES, NUMBERS, Flag, op
 from .network import kernel_of, window_of
@@ -61,7 +61,7 @@ def grid_sample(
         return places if padding_mode == "zeros" else held_inside(places, extent)
 
     taps: list[list[Tap]] = []
-    for part, extent in zip(reversed(cut(grid, -1, [1] * (x.rank - 2))), x.shape[2:], strict=True):
+    for part, extent in zip(reversed(split(grid, -1, [1] * (x.rank - 2))), x.shape[2:], strict=True):
         place = (part + 1) * (number(extent - align_corners, grid.dtype) / 2) - margin
         if mode.endswith("cubic"):
             around = [(padded(cell, extent), weight) for cell, weight in taps_around(place, cubic(-0.75))]
@@ -94,7 +94,7 @@ def roi_align(
     dtype, centred = common_type(x, rois), coordinate_transformation_mode == "half_pixel"
     # The axes are the region, the bin's row and column, the sample's row and column, and the channel.
     images = unsqueeze(broadcast_to(math.cast(batch_indices, S64), rois.shape[:1], "batch_indices"), range(1, 6))
-    left, top, right, bottom = cut(unsqueeze(rois, range(1, 5)) * spatial_scale - 0.5 * centred, -1, [1] * 4)
+    left, top, right, bottom = split(unsqueeze(rois, range(1, 5)) * spatial_scale - 0.5 * centred, -1, [1] * 4)
     taps, counts = [], []
     for axis, (start, end, bins) in enumerate([(top, bottom, output_height), (left, right, output_width)]):
         extent, length = x.shape[2 + axis], (end - start if centred else math.maximum(end - start, 1)) / bins
@@ -178,7 +178,7 @@ def deformable_conv(
         return move_axis(reshape(move_axis(given, 1, -1), [batch, *steps, offset_group, count, parts]), -3, -2)
 
     taps = []
-    shifts = cut(arranged(offset, len(steps), "offset"), -1, [1] * len(steps))
+    shifts = split(arranged(offset, len(steps), "offset"), -1, [1] * len(steps))
     for axis, (slide, shift) in enumerate(zip(window, shifts, strict=True)):
         tap = _counting_along(rank - 3, count, rank) / number(sizes.product(kernel[axis + 1 :]), S64)
         start = _counting_along(1 + axis, steps[axis], rank) * slide.stride - number(slide.before, S64)
