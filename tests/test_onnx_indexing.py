@@ -46,6 +46,7 @@ BODIES = {
     ),
     "range of floats": (13, "s = Shape(x) n = Gather(s, two) f = Cast<to=1>(n) y = Range(half, f, half)"),
     "range of whole floats": (13, "s = Shape(x) n = Gather(s, two) f = Cast<to=1>(n) y = Range(one, f, one)"),
+    "range as once exported": (11, "s = Shape(x) o = ConstantOfShape<value=int64[1] {1}>(s) y = NonZero(o)"),
     "one hot": (13, "v, i = TopK(x, pair) c = Sub(i, two) y = OneHot<axis=1>(c, two, levels)"),
     "running sums": (14, "a = CumSum(x, two) z = Sub(two, two) y = CumSum<exclusive=1, reverse=1>(a, z)"),
     "top two": (13, "v, i = TopK<axis=1, largest=0>(x, pair) g = GatherElements<axis=1>(x, i) y = Add(v, g)"),
@@ -73,14 +74,15 @@ def test_slices_and_shapes_from_data(client, random):
     run, x = compiled(client, text), random(9)
     for start, stop, step in [(2, 7, 1), (-4, 30, 1), (-1, LOWEST, -2), (LOWEST, HIGHEST, HIGHEST), (5, 0, 1)]:
         assert_close(*run(x=x, a=np.int64([start]), b=np.int64([stop]), c=np.int64([step])), x[start:stop:step])
-    run = compiled(client, "(float[n, 1] x, int64[2] s) => (y, z) { y = Expand(x, s) z = Reshape(y, s) }")
-    assert [y.shape for y in run(x=random(3, 1), s=np.int64([3, 4]))] == [(3, 4), (3, 4)]
+    run = compiled(client, "(float[n, 1] x, int64[2] s, int64[2] t) => (y, z) { y = Expand(x, s) z = Reshape(y, t) }")
+    for grown, wanted, shapes in [([3, 4], [-1, 2], [(3, 4), (6, 2)]), ([1, 5], [0, -1], [(3, 5), (3, 5)])]:
+        assert [y.shape for y in run(x=random(3, 1), s=np.int64(grown), t=np.int64(wanted))] == shapes
 
 
 @pytest.mark.parametrize("mode", ["reflect", "wrap"])
 def test_padding_may_be_longer_than_the_axis(client, random, mode):
     run = compiled(client, f'(float[n] x) => (y) {{ p = {ints(11, 7)} y = Pad<mode="{mode}">(x, p) }}')
-    for x in map(random, [1, 2, 5]):
+    for x in map(random, [1, 2, 5, 11, 12, 40]):
         assert_close(*run(x=x), np.pad(x, (11, 7), mode))
 
 

@@ -9,24 +9,26 @@ from graphkiln_kernels.ir import sizes
 from graphkiln_kernels.ir.sizes import Size
 
 from .context import require
+from .guesses import presume
 from .tensor import Tensor, compute
 from .views import spliced, strided_slice
 
-Border: TypeAlias = Callable[[Size, Size], Size]
+# Given the place, the length of the axis, and how far outside it any place may lie.
+Border: TypeAlias = Callable[[Size, Size, Size], Size]
 
 
-def nearest(place: Size, extent: Size) -> Size:
+def nearest(place: Size, extent: Size, reach: Size) -> Size:
     return sizes.minimum(sizes.maximum(place, 0), extent - 1)
 
 
-def wrapped(place: Size, extent: Size) -> Size:
+def wrapped(place: Size, extent: Size, reach: Size) -> Size:
     return sizes.remainder(place, extent)
 
 
-def mirrored(place: Size, extent: Size) -> Size:
+def mirrored(place: Size, extent: Size, reach: Size) -> Size:
     """The first and last elements are the mirrors, and do not repeat."""
     period = sizes.maximum(2 * (extent - 1), 1)
-    bounces_once = sizes.is_nonnegative(extent - 1 + place) and sizes.is_nonnegative(2 * (extent - 1) - place)
+    bounces_once = presume(extent - 1 - reach)  # That needs no division.
     turn = sizes.maximum(place, -place) if bounces_once else sizes.remainder(place, period)
     return sizes.minimum(turn, period - turn)
 
@@ -42,7 +44,7 @@ def extend(x: Tensor, before: Sequence[Size], after: Sequence[Size], border: Bor
 
 
 def _extend_axis(x: Tensor, axis: int, head: Size, tail: Size, border: Border) -> Tensor:
-    extent = x.shape[axis]
-    require(extent - sizes.minimum(head + tail, 1), f"axis {axis} has no elements to pad with")
+    extent, reach = x.shape[axis], sizes.maximum(head, tail)
+    require(extent - sizes.minimum(reach, 1), f"axis {axis} has no elements to pad with")
     shape = spliced(x.shape, axis, head + extent + tail)
-    return compute(shape, lambda at: x.at(spliced(at, axis, border(at[axis] - head, extent))))
+    return compute(shape, lambda at: x.at(spliced(at, axis, border(at[axis] - head, extent, reach))))

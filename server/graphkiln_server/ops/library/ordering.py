@@ -71,6 +71,8 @@ def true_places(flags: Tensor) -> Tensor:
     """The row-major numbers of the elements that are not zero, as a vector of s64."""
     length = flags.primitive.element_count
     chosen = cast(views.reshape(flags, [length]), BOOLEAN)
+    if views.traced(chosen.at([Index(length)])) is scalars.literal(True, BOOLEAN):
+        return counting(length)  # How older exporters spell a range.
     [count] = total(cast(chosen, S64), [0]).as_sizes("the number of selected elements")
     # A wrong count could do no harm: a scatter drops what does not fit.
     targets = where(chosen, prefix(Operation.ADD, cast(chosen, S64), 0) - 1, -1)

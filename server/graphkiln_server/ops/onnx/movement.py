@@ -9,7 +9,8 @@ from graphkiln_kernels.ir.scalars import BOOLEAN
 from graphkiln_kernels.ir.sizes import Shape, Size
 
 from ..library import borders, views
-from ..library.context import assume, concrete, current, example_value, same_size
+from ..library.context import same_size
+from ..library.guesses import positive_or_concrete
 from ..library.tensor import MAX_ELEMENTS, Operand, Tensor, common_type, full
 from ..schema import Count, Integers
 from .common import INDICES, Flag, op
@@ -48,16 +49,8 @@ def optional_get_element(x: Tensor) -> Tensor:
 @op("Reshape", since=5, shape=INDICES)
 def reshape(data: Tensor, shape: Tensor, *, allowzero: Flag = 0) -> Tensor:
     """A row-major reshape. One -1 is solved for, and unless `allowzero` a 0 copies a dimension of `data`."""
-    wanted = [size if sizes.is_nonnegative(size) else _positive_or_concrete(size) for size in shape.as_sizes("shape")]
+    wanted = [size if sizes.is_nonnegative(size) else positive_or_concrete(size) for size in shape.as_sizes("shape")]
     return views.reshape(data, wanted if allowzero else views.copy_zeros(wanted, data))
-
-
-def _positive_or_concrete(size: Size) -> Size:
-    """A size that varies is taken to be positive. A call where it is not gets a variant for its very value."""
-    if isinstance(size, int) or (current.get().facts.example is not None and example_value(size) < 1):
-        return concrete(size)
-    assume(size - 1)
-    return size
 
 
 @op("Flatten", since=1)
@@ -88,7 +81,7 @@ def unsqueeze(data: Tensor, axes: Tensor) -> Tensor:
 def squeeze_by_attribute(data: Tensor, *, axes: Integers | None = None) -> Tensor:
     """`data` without the named axes of size one, or without all of them."""
     if axes is None:
-        axes = tuple(axis for axis, extent in enumerate(data.shape) if _positive_or_concrete(extent - 1) == 0)
+        axes = tuple(axis for axis, extent in enumerate(data.shape) if positive_or_concrete(extent - 1) == 0)
     return views.squeeze(data, axes)
 
 

@@ -15,7 +15,7 @@ from graphkiln_kernels.ir.sizes import Size
 
 from ..library import views
 from ..library.arithmetic import cast, ceil, clamp, where
-from ..library.context import require
+from ..library.context import concrete, require
 from ..library.indexing import check_same_shape
 from ..library.tensor import MAX_ELEMENTS, Tensor, common_type, compute, full
 from .common import INDICES, NUMBERS, Flag, op
@@ -49,6 +49,8 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
 def _step_count(start: Size, limit: Size, delta: int) -> Size:
     if delta == 0:
         raise InvalidShape("delta must not be zero")
+    if any(isinstance(size, int) and abs(size) > MAX_ELEMENTS for size in (start, limit, delta)):
+        start, limit = concrete(start), concrete(limit)  # A kernel could overflow in counting these.
     return views.step_count(start, limit, delta)
 
 
