@@ -147,6 +147,16 @@ def test_unique(client, random, attributes):
     assert_agrees_with_peer(client, model, *({"x": np.round(random(rows, 2)) + 0} for rows in (1, 90)))
 
 
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "double", "uint8", "int16", "uint64"])
+def test_other_types_sort_accumulate_and_scatter(client, name):
+    body = 'v, i = TopK(x, k) c = CumSum(x, zero) s = ScatterElements<reduction="add">(x, i, v) u = Unique(x)'
+    run = compiled(client, f"({name}[n] x) => (v, c, s, u) {{ {body} }}", k=[3], zero=0)
+    dtype = np.dtype(name)
+    results = run(x=np.array([2, 9, 0, 9, 4]).astype(dtype))
+    assert {result.dtype for result in results} == {dtype}
+    assert [result.tolist() for result in results] == [[9, 9, 4], [2, 11, 11, 20, 24], [2, 18, 0, 18, 8], [0, 2, 4, 9]]
+
+
 def test_nothing_may_be_selected(client):
     run = compiled(client, "(float[m, n] x) => (y) { y = NonZero(x) }")
     for shape in [(2, 3), (0, 3)]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from graphkiln.errors import InvalidShape
-from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir import scalars, sizes, storage, tensors
 from graphkiln_kernels.ir.ordering import Scatter
 from graphkiln_kernels.ir.scalars import BOOLEAN, S64, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Shape, Size
@@ -106,6 +106,9 @@ def scatter(base: Tensor, targets: Tensor, updates: Tensor, axis: int, operation
     check_same_shape(updates, targets.shape, "updates")
     if operation and dtype == BOOLEAN:
         operation = _ON_BOOLEANS[operation]
+    if operation and storage.is_narrow(dtype):
+        wide = storage.widened(dtype)
+        return cast(scatter(cast(base, wide), targets, cast(updates, wide), axis, operation), dtype)
     indices, steps = tensors.new_indices(base.shape), tensors.new_indices(targets.shape)
     primitive = Scatter(
         dtype=dtype,
@@ -125,14 +128,14 @@ def scatter(base: Tensor, targets: Tensor, updates: Tensor, axis: int, operation
 def scatter_mean(base: Tensor, targets: Tensor, updates: Tensor, axis: int) -> Tensor:
     """Each element of `base` averaged with the updates that `scatter` sends to it. Integers round down."""
     dtype = common_type(base, updates)
-    wide = dtype if dtype.kind == "f" or dtype.itemsize == S64.itemsize else S64
+    wide = storage.widened(dtype) if storage.is_float(dtype) or dtype.itemsize == S64.itemsize else S64
 
     def summed(start: Tensor, terms: Tensor) -> Tensor:
         return scatter(start, targets, terms, axis, Operation.ADD)
 
     base, updates = cast(base, wide), cast(updates, wide)
     counts = cast(summed(full(base.shape, 1, S64), full(updates.shape, 1, S64)), wide)
-    if dtype.kind == "f":
+    if storage.is_float(dtype):
         return cast(summed(base, updates) / counts, dtype)
     # Quotients and remainders are summed apart, so that neither can overflow.
     shares = gather_elements(counts, targets, axis)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir import scalars, sizes, storage, tensors
 from graphkiln_kernels.ir.ordering import Prefix, Sort
 from graphkiln_kernels.ir.scalars import BOOLEAN, S64, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
@@ -20,7 +20,7 @@ from .views import counting, gather, padded_at, spliced
 
 def prefix(operation: Operation, x: Tensor, axis: int, *, exclusive: bool = False) -> Tensor:
     """Each element combined with those before it along `axis`, or if `exclusive` those before it alone."""
-    axis, terms = x.axis(axis), x
+    axis, terms = x.axis(axis), cast(x, storage.widened(x.dtype))
     indices = tensors.new_indices(x.shape)
     position = tensors.positions(indices)
     source = spliced(position, axis, position[axis] - exclusive)
@@ -51,7 +51,7 @@ def _first_in_order(words: Tensor, count: Size, *, descending: bool = False) -> 
         indices=indices,
         candidate=candidate,
         letter=letter,
-        key=key,
+        key=scalars.cast(key, storage.widened(key.dtype)),
         descending=descending,
     )
     return Tensor(primitive)

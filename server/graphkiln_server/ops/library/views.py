@@ -212,7 +212,7 @@ def look_up(given: Scalar, x: Tensor, axis: int, element: Callable[[Size], Scala
 
     A negative index counts from the end, and one out of range fails the call.
     """
-    extent, given = x.shape[axis], scalars.apply(Operation.CAST, given, dtype=S64)
+    extent, given = x.shape[axis], scalars.cast(given, S64)
     if (size := scalars.as_size(traced(given))) is not None:
         place = scalars.size_value(from_end(size, extent))
     else:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from graphkiln.errors import InvalidGraphOp, InvalidShape, Unimplemented
 from graphkiln.types import DataType
-from graphkiln_kernels.ir import scalars, sizes
+from graphkiln_kernels.ir import scalars, sizes, storage
 from graphkiln_kernels.ir.scalars import F32, F64, S64, Apply, DType, Literal, Operation
 from graphkiln_kernels.ir.sizes import Size
 
@@ -35,11 +35,11 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     """`start`, `start + delta`, ... while short of `limit`. Half floats are computed as `stash_type`."""
     dtype = common_type(start, limit, delta)
     start, limit, delta = views.single(start, "start"), views.single(limit, "limit"), views.single(delta, "delta")
-    if dtype.kind != "f":
+    if not storage.is_float(dtype):
         [first], [last], [step] = start.as_sizes("start"), limit.as_sizes("limit"), delta.as_integers("delta")
         count = _step_count(first, last, step)
         return cast(compute([count], lambda at: scalars.size_value(first + at[0] * step)), dtype)
-    wide = _named_type(stash_type) if dtype.itemsize == 2 else dtype
+    wide = _named_type(stash_type) if storage.is_narrow(dtype) else dtype
     if wide not in (F32, F64):
         raise Unimplemented(f"stash_type must name f32 or f64, but is {stash_type}")
     start, limit, delta = (cast(x, wide) for x in (start, limit, delta))
