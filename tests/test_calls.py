@@ -149,3 +149,11 @@ def test_tensors_and_constants_above_two_gibibytes(tmp_path, monkeypatch):
         np.testing.assert_array_equal(
             client.compile(graph, constants={"big": big}).run({"i": np.int64(2048)})["y"], row
         )
+
+
+def test_shape_arithmetic_that_would_wrap_around_is_refused(client, random):
+    text = "(float[n] x) => (y) { s = Shape(x) p = Mul(s, huge) m = Min(p, five) y = ConstantOfShape(m) }"
+    executable = client.compile(load_model(onnx_model(text, huge=np.int64([1 << 62]), five=np.int64([5]))))
+    assert executable.run({"x": random(1)})["y"].tolist() == [0] * 5
+    with pytest.raises(gk.InvalidShape, match=r"past the limit of 2\*\*62"):
+        executable.run({"x": random(4)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -180,6 +181,9 @@ class Epilogue:
     def finish(self, scope: Scope, panel: Panel, sums: Pointer, result: Pointer) -> None:
         """One row of a panel."""
         start = scope.size(panel.first)
+        if panel.count == panel.width:
+            # As one long vector, LLVM interleaves the parts, and each hides the others' latency.
+            scope = dataclasses.replace(scope, lanes=panel.width)
         for vector in scope.vectors(self.column, panel.count, start):
             assert vector.lane is not None
             total = (sums + (vector.lane.first - start)).load(scope.lanes)

@@ -15,7 +15,7 @@ from ..ir.sizes import Extreme, Index, Quotient, Size, Symbolic
 from ..ir.tensors import Tensor
 from . import functions
 from .control import Variable, loop, when
-from .values import Operand, Pointer, Value, at_least, at_most, constant, first_lanes, lift, ramp, select
+from .values import Operand, Pointer, Value, at_least, at_most, constant, first_lanes, fma, lift, ramp, select
 
 # Up to this many vectors, straight-line code beats a loop.
 UNROLLED_VECTORS = 4
@@ -193,24 +193,39 @@ class Scope:
         return result.value
 
     def _reduce(self, reduce: Reduce) -> Value:
-        combine = functions.OPERATIONS[reduce.operation]
-        nothing = self.evaluate(scalars.identity(reduce.operation, reduce.dtype))
         reduce = access.coalesced(reduce)
-        indices, body = reduce.indices, reduce.body
+        interior, bounds = access.interior(reduce)
+        if not bounds or not self.varying.isdisjoint(frozenset().union(*map(sizes.indices_in, bounds))):
+            return self._combine(reduce)
+        # Most windows are clear of the edges, and need no check for each tap.
+        result, clear = self._variable(reduce, constant(0, reduce.dtype)), self.all_nonnegative(bounds)
+        for condition, version in ((clear, interior), (~clear, reduce)):
+            with when(condition):
+                result.value = self._combine(version)
+        return result.value
+
+    def _combine(self, reduce: Reduce) -> Value:
+        nothing = self.evaluate(scalars.identity(reduce.operation, reduce.dtype))
         along = None if self._varies(reduce) else contiguous_index(reduce, self.lanes)
         if along is None:
             total = self._variable(reduce, nothing)
-            with self.loops(indices) as scope:
-                total.value = combine(total.value, scope.evaluate(body))
+            with self.loops(reduce.indices) as scope:
+                total.value = scope._accumulate(reduce, total.value)
             return total.value
         # The result is the same in every lane, so the lanes are free to share the work.
         total = Variable(nothing.spread(self.lanes))
-        with self.loops([index for index in indices if index is not along]) as outer:
+        with self.loops([index for index in reduce.indices if index is not along]) as outer:
             for scope in outer.vectors(along, along.extent):
                 assert scope.lane is not None
-                term = scope.evaluate(body)
-                total.value = combine(total.value, select(scope.lane.mask, term, nothing) if scope.lane.mask else term)
+                updated = scope._accumulate(reduce, total.value)
+                total.value = select(scope.lane.mask, updated, total.value) if scope.lane.mask else updated
         return functions.across_lanes(reduce.operation, total.value)
+
+    def _accumulate(self, reduce: Reduce, total: Value) -> Value:
+        match reduce.operation, reduce.body:
+            case Operation.ADD, Apply(Operation.MULTIPLY, dtype, (left, right)) if dtype.kind == "f":
+                return fma(self.evaluate(left), self.evaluate(right), total)
+        return functions.OPERATIONS[reduce.operation](total, self.evaluate(reduce.body))
 
 
 def contiguous_index(reduce: Reduce, lanes: int) -> Index | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from . import scalars, sizes
-from .scalars import Load, Reduce, Scalar
+from .scalars import Inside, Literal, Load, Reduce, Scalar
 from .sizes import Index, Size
 
 
@@ -53,6 +53,24 @@ def coalesce(indices: Sequence[Index], body: Scalar, *offsets: Size) -> tuple[li
 def coalesced(reduce: Reduce) -> Reduce:
     indices, values = coalesce(reduce.indices, reduce.body)
     return Reduce(reduce.operation, tuple(indices), scalars.substitute(reduce.body, values))
+
+
+def interior(reduce: Reduce) -> tuple[Reduce, list[Size]]:
+    """The reduction without its checks of position, and the bounds under which they all pass."""
+    bounds: list[Size] = []
+
+    def unchecked(scalar: Scalar) -> Scalar | None:
+        if not isinstance(scalar, Inside) or not isinstance(scalar.otherwise, Literal):
+            return scalar if scalar.binds else None
+        steps = [{index: sizes.stride(bound, index) for index in reduce.indices} for bound in scalar.bounds]
+        if not all(isinstance(step, int) for each in steps for step in each.values()):
+            return scalar
+        for bound, each in zip(scalar.bounds, steps, strict=True):
+            worst = {index: 0 if sizes.is_nonnegative(step or 0) else index.extent - 1 for index, step in each.items()}
+            bounds.append(sizes.substitute(bound, worst))
+        return scalar.value
+
+    return Reduce(reduce.operation, reduce.indices, scalars.rewrite(reduce.body, unchecked)), bounds
 
 
 def join(indices: Sequence[Index]) -> tuple[Index, dict[Index, Size]]:

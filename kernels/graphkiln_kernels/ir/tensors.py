@@ -79,6 +79,16 @@ class Tensor:
         """The same primitive with `rule` applied to each of its expressions."""
         return self
 
+    @functools.cached_property
+    def sizes_used(self) -> frozenset[Size]:
+        """Its shape, and every position, bound and loop extent in its expressions."""
+        inner = (
+            size
+            for scalar in scalars.walk(*self.expressions)
+            for size in (*scalar.own_sizes, *(index.extent for index in (*scalar.binds, *scalar.free)))
+        )
+        return frozenset((*self.shape, *inner))
+
     def as_kind(self, kind: type[Kind], **changes: Any) -> Kind:
         """A more particular primitive with the same fields."""
         return kind(**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | changes)
@@ -162,6 +172,10 @@ class Map(Computed):
     def is_view(self) -> bool:
         """Whether it only picks elements or is a fill, so that computing it again costs nothing."""
         return isinstance(self.body, Load | Literal | SizeValue)
+
+    def at(self, position: Shape) -> Scalar:
+        # A fill is the same everywhere, whatever its size.
+        return self.body if self.is_view and not self.body.free else super().at(position)
 
     def body_at(self, position: Shape) -> Scalar:
         return scalars.substitute(self.body, dict(zip(self.indices, position, strict=True)))

@@ -46,6 +46,9 @@ def _check_tensor(tensor: Tensor) -> Iterator[str]:
             yield "an operand uses an index that nothing binds"
         for scalar in scalars.walk(tensor.left, tensor.right):
             yield from _check_scalar(scalar)
+    else:
+        for scalar in scalars.walk(*tensor.expressions):
+            yield from _check_scalar(scalar)
 
 
 def _check_result(tensor: Computed, body: Scalar) -> Iterator[str]:

@@ -23,7 +23,7 @@ def fuse_attention(program: Program) -> Program:
 
     def rule(original: Tensor, tensor: Tensor) -> Tensor:
         # Constant weights are packed once, which attention would do on every call.
-        if isinstance(original, Contraction) and any(x.tensor in constants for x in scalars.loads(original.right)):
+        if isinstance(original, Contraction) and all(x.tensor in constants for x in scalars.loads(original.right)):
             return tensor
         tensor = (isinstance(tensor, Contraction) and _attention_ending_in(tensor, private)) or tensor
         if len(program.users[original]) == 1 and original not in outputs:

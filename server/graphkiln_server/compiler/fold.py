@@ -37,10 +37,7 @@ def expansions(program: Program, constants: set[Tensor]) -> set[Tensor]:
 
 
 def _uses_symbols(tensor: Tensor) -> bool:
-    used = [*tensor.shape]
-    for scalar in scalars.walk(*tensor.expressions):
-        used += [*scalar.own_sizes, *(index.extent for index in (*scalar.binds, *scalar.free))]
-    return any(isinstance(variable, Symbol) for size in used for variable in sizes.variables_in(size))
+    return any(isinstance(variable, Symbol) for size in tensor.sizes_used for variable in sizes.variables_in(size))
 
 
 def fold_constants(program: Program) -> Program:

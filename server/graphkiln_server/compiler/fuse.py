@@ -151,6 +151,11 @@ def _moved_reads(
     if len(kernels) > 1 or len(reads) > MOST_READS:
         return None
     [kernel] = kernels
+    if [read.role for read in reads.values()] == [Role.RIGHT] and not scalars.reduces(tensor.body):
+        # Packing visits each element once, so it can compute it too.
+        return {
+            key: dataclasses.replace(r, depth=r.depth + 1) for key, r in reads.items() if r.depth < DEEPEST_CHAIN
+        } or None
     if not isinstance(kernel, Map) or any(read.depth >= DEEPEST_CHAIN for read in reads.values()):
         return None
     work = sum(_count(frozenset(reduce.indices)) for reduce in scalars.reduces(tensor.body)) * tensor.element_count

@@ -10,12 +10,13 @@ import dataclasses
 from collections.abc import Sequence
 
 from graphkiln_kernels.cpu.products import Rows
-from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir import access, scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import Load
 from graphkiln_kernels.ir.sizes import Index
-from graphkiln_kernels.ir.tensors import Attention, Computed, Contraction, Extension, Layout, Map, Tensor
+from graphkiln_kernels.ir.tensors import Attention, Computed, Contraction, Extension, Kind, Layout, Map, Tensor
 
+from .fold import constant_tensors
 from .simplify import copy_of
 
 Order = tuple[int, ...]
@@ -26,10 +27,16 @@ def assign_layouts(program: Program) -> Program:
     wanted: dict[Tensor, Order] = {}
     for tensor in reversed(program.tensors):
         product = tensor.scores if isinstance(tensor, Attention) else tensor
-        for load in scalars.loads(product.left) if isinstance(product, Contraction) else ():
-            assert isinstance(product, Contraction)
-            wanted[load.tensor] = _order_for(product, load)
+        if isinstance(product, Contraction):
+            wanted |= {load.tensor: _order_for(product, load) for load in scalars.loads(product.left)}
+        elif isinstance(tensor, Map):
+            # Attention writes rows in any order at no cost, so it suits whatever reads it.
+            loops = [*tensor.indices, *(index for reduce in scalars.reduces(tensor.body) for index in reduce.indices)]
+            heads = (load for load in scalars.loads(tensor.body) if isinstance(load.tensor, Attention))
+            for load in heads:
+                wanted.setdefault(load.tensor, _order_in(loops, load))
     copies: dict[tuple[Tensor, Order], Tensor] = {}
+    fixed, constants = constant_tensors(program), set[Tensor]()
 
     def rule(original: Tensor, tensor: Tensor) -> Tensor:
         if isinstance(tensor, Extension):
@@ -43,32 +50,59 @@ def assign_layouts(program: Program) -> Program:
             order = _order_of_operands(tensor)
             if not scalars.reduces(tensor.body):
                 order = tensor.order if original in outputs else wanted.get(original, order)
-            ordered = _ordered(tensor, order)
-            return copy_of(ordered) if original in outputs and ordered is not tensor else ordered
+            ordered = _with_contiguous_constants(_ordered(tensor, order), constants, copies)
+            return copy_of(ordered) if original in outputs and ordered.layout else ordered
         if isinstance(tensor, Computed) and original in wanted and original not in outputs:
             last = tensor.rank - 1
             return _ordered(tensor, (*(axis for axis in wanted[original] if axis != last), last))
         return tensor
 
-    return program.rewritten(rule)
+    def rule_noting_constants(original: Tensor, tensor: Tensor) -> Tensor:
+        result = rule(original, tensor)
+        constants.update([result] * (original in fixed))
+        return result
+
+    return program.rewritten(rule_noting_constants)
 
 
-def _ordered(tensor: Tensor, order: Order) -> Tensor:
+def _ordered(tensor: Kind, order: Order) -> Kind:
     significant = [axis for axis in order if tensor.shape[axis] != 1]
     return tensor if significant == sorted(significant) else dataclasses.replace(tensor, layout=Layout(order))
 
 
 def _order_for(product: Contraction, load: Load) -> Order:
-    """The axes of the left operand, in the order that the product's loops visit them."""
-    depth = [index for index in product.depth if index.extent != 1][-1:]
-    # A window's tap shares its axis with a row, and so sorts with it.
-    loops = [*product.indices, *product.depth]
+    fastest = [index for index in product.depth if index.extent != 1][-1:]
+    return _order_in([*product.indices, *product.depth], load, fastest)
+
+
+def _order_in(loops: Sequence[Index], load: Load, fastest: Sequence[Index] = ()) -> Order:
+    """The axes of a tensor, in the order that some loops visit them. A window's tap sorts with its row."""
 
     def place(axis: int) -> tuple[bool, int]:
         used = sizes.indices_in(load.position[axis])
-        return not used.isdisjoint(depth), min(map(loops.index, used), default=-1)
+        return not used.isdisjoint(fastest), min((loops.index(index) for index in used if index in loops), default=-1)
 
     return tuple(sorted(range(load.tensor.rank), key=place))
+
+
+def _reordered(load: Load, order: Order, copies: dict[tuple[Tensor, Order], Tensor]) -> Load:
+    return Load(copies.setdefault((load.tensor, order), _ordered(copy_of(load.tensor), order)), load.position)
+
+
+def _with_contiguous_constants(tensor: Map, constants: set[Tensor], copies: dict[tuple[Tensor, Order], Tensor]) -> Map:
+    """A depthwise convolution's weights, say, are turned once so that vectors can load them."""
+    lane = [tensor.indices[axis] for axis in tensor.order if tensor.shape[axis] != 1][-1:]
+    if not lane or constants.issuperset(tensor.operands):
+        return tensor
+    windows = {load for reduce in scalars.reduces(tensor.body) for load in scalars.loads(reduce)}
+    along_vectors = any(access.stride(load, lane[0]) == 1 for load in windows)
+
+    def turned(load: Load) -> Load | None:
+        if load.tensor not in constants or lane[0] not in load.position or (load in windows and not along_vectors):
+            return None
+        return None if access.stride(load, lane[0]) == 1 else _reordered(load, _order_in([], load, lane), copies)
+
+    return dataclasses.replace(tensor, body=scalars.rewrite_loads(tensor.body, turned))
 
 
 def _order_of_operands(tensor: Map) -> Order:
@@ -91,11 +125,8 @@ def _with_contiguous_rows(product: Contraction, copies: dict[tuple[Tensor, Order
     if Rows.of(product):
         return product
 
-    def reordered(load: Load) -> Load:
-        key = (load.tensor, _order_for(product, load))
-        return Load(copies.setdefault(key, _ordered(copy_of(load.tensor), key[1])), load.position)
-
-    candidate = dataclasses.replace(product, left=scalars.rewrite_loads(product.left, reordered))
+    turned = scalars.rewrite_loads(product.left, lambda load: _reordered(load, _order_for(product, load), copies))
+    candidate = dataclasses.replace(product, left=turned)
     if Rows.of(candidate):
         return candidate
     # No order of its axes will do, so the operand is written out as the product sees it.

@@ -21,6 +21,7 @@ from .integers import use_integer_products
 from .job import Example, Job, Request, Signature, first_job
 from .layouts import assign_layouts
 from .lower import lower
+from .overflow import guard_overflow
 from .packing import pack_operands
 from .plan import Plan
 from .schedule import schedule
@@ -34,6 +35,7 @@ Observer: TypeAlias = Callable[[str, Program], None]
 def passes(target: Target, donated: frozenset[int]) -> dict[str, Pass]:
     return {
         "merge_equal": merge_equal,
+        "guard_overflow": guard_overflow,  # Before fusion adds the divisions of its own addresses.
         "use_integer_products": use_integer_products,  # Before fusion, which makes its corrections an epilogue.
         "separate_outputs": separate_outputs,  # After merging, which can make two outputs one.
         "fuse": fuse,
