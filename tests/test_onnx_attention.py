@@ -106,6 +106,10 @@ FUSED_ATTENTION = {
     "past": ("y, z", "y, z = com.microsoft.Attention<num_heads=4, unidirectional=1, scale=0.1>(x, w, b, , stacked)"),
     "heads": ("y", f"{MASK} y = com.microsoft.MultiHeadAttention<num_heads=4>(x, x, x, b, mask, bias)"),
     "cross": ("y", "y = com.microsoft.MultiHeadAttention<num_heads=4>(x, k, v)"),
+    "causal cross": (
+        "y",
+        "two = Concat<axis=1>(x, x) y = com.microsoft.MultiHeadAttention<num_heads=4, unidirectional=1>(x, two, two)",
+    ),
     "heads with a past": (
         "y, a, z",
         "y, a, z = com.microsoft.MultiHeadAttention<num_heads=4, unidirectional=1>(x, x, x, , , , past, past)",
@@ -149,6 +153,14 @@ def test_grouped_queries_over_a_ragged_cache(client, random):
     executable = assert_agrees_with_peer(client, model, feed(6, [6, 3]), feed(9, [2, 4]), feed(4, [4, 4]), terms=100)
     with pytest.raises(gk.InvalidShape, match="seqlens_k"):
         executable.run(feed(4, [4, 9]))
+
+
+def test_a_padded_prompt_counts_on_from_its_first_position(client, random):
+    node = "GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>(x, , , , , last, total, cos, sin, ids)"
+    constants = {"last": np.int32([4, 2]), "total": np.int32(5), "cos": random(20, 8), "sin": random(20, 8)}
+    text = f"(float[2, 5, 128] x, int64[2, 5] ids) => (y, k, v) {{ y, k, v = com.microsoft.{node} }}"
+    feed = {"x": random(2, 5, 128), "ids": np.arange(12, 2, -1).reshape(2, 5)}
+    assert len(attention_kernels(assert_agrees_with_peer(client, onnx_model(text, **constants), feed, terms=100))) == 1
 
 
 FUSED = {

@@ -43,6 +43,17 @@ def test_images_of_several_sizes(client, random, case):
     assert_agrees_with_peer(client, model, *({"x": random(*shape)} for shape in SHAPES), terms=200)
 
 
+def test_a_decoder_of_enlargements_between_convolutions(client, random):
+    body = (
+        "a = Conv<pads=[1, 1, 1, 1]>(x, first) b = Resize(a, , double) c = Conv<pads=[1, 1, 1, 1]>(b, square)"
+        " d = ConvTranspose<strides=[2, 2], pads=[1, 1, 1, 1]>(c, even) e = ConvTranspose<pads=[1, 1, 1, 1]>(d, square)"
+        " y = ConvTranspose<strides=[2, 2]>(e, square)"
+    )
+    weights = {"first": random(32, 4, 3, 3), "square": random(32, 32, 3, 3), "even": random(32, 32, 4, 4)}
+    model = onnx_model(f"({IMAGE}) => (y) {{ {body} }}", double=np.float32([1, 1, 2, 2]), **weights)
+    assert_agrees_with_peer(client, model, {"x": random(2, 4, 5, 7)}, terms=3 * 288 + 128 + 36)
+
+
 @pytest.mark.parametrize("how", ["(x, , double)", "(x, , , size)"])
 def test_enlarging_by_a_whole_factor_is_only_addressing(client, random, how):
     body = f"s = Shape(x) size = Mul(s, twice) a = Resize{how} b = Relu(a) y = Add(a, b)"
@@ -121,6 +132,7 @@ def test_fourier_transforms(client, random):
         ('y = Einsum<equation="abcc->a">(x)', gk.InvalidShape, "labelled 'c'"),
         ("y = ConvTranspose(x, x)", gk.InvalidShape, "4 channels"),
         ("y = ConvTranspose<output_padding=[1]>(x, x)", gk.InvalidShape, "2 entries"),
+        ("y = MaxPool<kernel_shape=[1, 1], strides=[1, 9999999999]>(x)", gk.InvalidShape, "is over"),
         ("y = DFT(x)", gk.InvalidShape, "size 1 or 2"),
         ("y = GridSample(x, x)", gk.InvalidShape, "parts add up"),
     ],

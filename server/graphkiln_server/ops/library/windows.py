@@ -14,6 +14,9 @@ from .context import require
 from .tensor import Tensor, compute, full
 from .views import pad, padded_at
 
+# Low enough that no position in a window overflows.
+LONGEST_MOVE = 1 << 24
+
 
 @dataclass(frozen=True)
 class Slide:
@@ -76,6 +79,8 @@ def slides(
     for taps in kernel:
         require(taps - 1, "a kernel dimension must be at least 1, not {}", taps)
     found = [Slide(*fields) for fields in zip(x.shape[2:], *columns.values(), strict=True)]
+    for size in (size for slide in found for size in (slide.span, slide.stride, slide.before, slide.after)):
+        require(LONGEST_MOVE - size, f"a window's span, stride or padding of {{}} is over {LONGEST_MOVE}", size)
     return [_padded_automatically(slide, auto_pad) for slide in found]
 
 

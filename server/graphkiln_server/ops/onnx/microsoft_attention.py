@@ -119,9 +119,11 @@ def multi_head_attention(
             counted = views.broadcast_to(_unpadded(key_padding_mask, batch, keys), scores.shape, "the mask")
             scores = math.where(counted, scores, scores + mask_filter_value)
         scores = add_bias(scores, attention_bias)
-        # A lone query sees every key, however many are new.
-        first = keys - parts[1].shape[2] * sizes.minimum(tokens - 1, 1)
-        return hide(scores, counting(keys) <= token_numbers(tokens, first)) if unidirectional else scores
+        if not unidirectional:
+            return scores
+        # The last query sees every key, even when there are more new keys than queries.
+        is_last = token_numbers(tokens, 1).equals(number(tokens, S64))
+        return hide(scores, (counting(keys) <= token_numbers(tokens, keys - parts[1].shape[2])) | is_last)
 
     return join_heads(attend(query, key, value, mask, scale=scale or None)[0]), key, value
 
@@ -171,6 +173,13 @@ def attention(
         output_count=3,
     )
     return (result, concatenate([unsqueeze(half, [0]) for half in present], 0)) if output_count > 1 else (result,)
+
+
+def _table_rows(position_ids: Tensor, positions: Tensor, total: Size) -> Tensor:
+    """The ids themselves, except that a first prompt counts on from the very first."""
+    ids = views.broadcast_to(math.cast(position_ids, S64), positions.shape, "position_ids")
+    first = views.gather(reshape(ids, [ids.primitive.element_count]), number(0, S64), 0)
+    return math.where(number(total - ids.shape[1], S64).equals(0), first + positions, ids)
 
 
 def _written(past: Tensor | None, new: Tensor, starts: Tensor, length: Size) -> Tensor:
@@ -246,15 +255,16 @@ def group_query_attention(
     if do_rotary:
         if not (cos_cache and sin_cache):
             raise InvalidGraphOp("do_rotary needs cos_cache and sin_cache")
-        angles = [look_up_angles(table, position_ids or positions, query) for table in (cos_cache, sin_cache)]
+        rows = _table_rows(position_ids, positions, total) if position_ids else positions
+        angles = [look_up_angles(table, rows, query) for table in (cos_cache, sin_cache)]
         query, key = (rotate(x, *angles, interleaved=bool(rotary_interleaved)) for x in (query, key))
 
     # When every sequence fills the past, the new rows just follow it.
     if decide(sizes.minimum(held * (sizes.total(counts) - batch * (held + tokens)), held + tokens - total)):
         present = seen = [after(past_key, key), after(past_value, value)]
     else:
-        rows = sizes.maximum(total, held)
-        present = [_written(past, new, starts, rows) for past, new in ((past_key, key), (past_value, value))]
+        room = sizes.maximum(total, held)
+        present = [_written(past, new, starts, room) for past, new in ((past_key, key), (past_value, value))]
         seen = [views.strided_slice(cache, 2, 0, total) for cache in present]
 
     def mask(scores: Tensor) -> Tensor:
