@@ -1,7 +1,7 @@
 """Greedy text generation with a GPT-2 that has a key/value cache. The cache never leaves the server.
 
 Pass an ONNX file with the inputs `input_ids`, `attention_mask`, `position_ids` and
-`past_key_values.*`, and the outputs `logits` and `present.*`, as Optimum exports one.
+`past_key_values.*`, and the outputs `logits` and `present.*`.
 """
 
 import argparse

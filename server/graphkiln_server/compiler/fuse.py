@@ -11,10 +11,11 @@ import dataclasses
 import enum
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
-from graphkiln_kernels.ir.scalars import Accumulated, Inside, Load, Lookup, Scalar
+from graphkiln_kernels.ir.scalars import Accumulated, Inside, Literal, Load, Lookup, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
 from graphkiln_kernels.ir.tensors import Computed, Contraction, Map, Tensor
 
@@ -49,9 +50,12 @@ class Read:
     depth: int = 0
 
 
+Reads: TypeAlias = dict[tuple[Tensor, Role, Load], Read]
+
+
 @dataclass
 class Decisions:
-    reads: defaultdict[Tensor, dict[tuple[Tensor, Role, Load], Read]] = field(default_factory=lambda: defaultdict(dict))
+    reads: defaultdict[Tensor, Reads] = field(default_factory=lambda: defaultdict(dict))
     inlined: defaultdict[Tensor, dict[Load, Scalar]] = field(default_factory=lambda: defaultdict(dict))
     stored: set[Tensor] = field(default_factory=set)
     members: defaultdict[Tensor, set[int]] = field(default_factory=lambda: defaultdict(set))
@@ -97,7 +101,7 @@ def fuse(program: Program) -> Program:
             )
             moved = None
             if tensor in expanded and all(_can_expand(read) for read in reads.values()):
-                moved = {key: dataclasses.replace(read, depth=read.depth + 1) for key, read in reads.items()}
+                moved = _deeper(reads)
             elif tensor.is_view or not (tensor in outputs or folds):
                 moved = _moved_reads(tensor, reads, tensor in statistics, decisions)
             for (_, _, load), read in (moved or {}).items():
@@ -117,6 +121,10 @@ def fuse(program: Program) -> Program:
             for expression in tensor.expressions:
                 decisions.note(expression, Read(tensor, Role.BODY, frozenset()), set())
     return _rebuild(program, decisions)
+
+
+def _deeper(reads: Reads) -> Reads:
+    return {key: dataclasses.replace(read, depth=read.depth + 1) for key, read in reads.items()}
 
 
 def _count(indices: frozenset[Index]) -> Size:
@@ -139,24 +147,23 @@ def _statistics(program: Program) -> set[Tensor]:
     return found
 
 
-def _moved_reads(
-    tensor: Map, reads: dict[tuple[Tensor, Role, Load], Read], is_statistic: bool, decisions: Decisions
-) -> dict[tuple[Tensor, Role, Load], Read] | None:
+def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, decisions: Decisions) -> Reads | None:
     """The reads, as they are once the map is computed in their place. None if it should be stored."""
     if any(sizes.nesting(place) > DEEPEST_ADDRESS for _, _, load in reads for place in load.position):
         return None
-    if tensor.is_view or all(_pads_in_place(tensor, read) for read in reads.values()):
+    if tensor.is_view:
         return reads
+    if all(_pads_in_place(tensor, read) for read in reads.values()):
+        return _deeper(reads)
     kernels = {read.kernel for read in reads.values()}
     if len(kernels) > 1 or len(reads) > MOST_READS:
         return None
     [kernel] = kernels
+    if any(read.depth >= DEEPEST_CHAIN for read in reads.values()):
+        return None
     if [read.role for read in reads.values()] == [Role.RIGHT] and not scalars.reduces(tensor.body):
-        # Packing visits each element once, so it can compute it too.
-        return {
-            key: dataclasses.replace(r, depth=r.depth + 1) for key, r in reads.items() if r.depth < DEEPEST_CHAIN
-        } or None
-    if not isinstance(kernel, Map) or any(read.depth >= DEEPEST_CHAIN for read in reads.values()):
+        return _deeper(reads)  # Packing visits each element once, so it can compute it too.
+    if not isinstance(kernel, Map):
         return None
     work = sum(_count(frozenset(reduce.indices)) for reduce in scalars.reduces(tensor.body)) * tensor.element_count
     if work != 0 and (len(reads) > 1 or kernel in decisions.epilogues):
@@ -165,7 +172,7 @@ def _moved_reads(
     moved = {}
     for key, read in reads.items():
         loops = read.loops
-        if not _at_most(_count(loops), tensor.element_count):
+        if _repeats_work(tensor, key[2], read):
             loops = key[2].free
             hoistable = is_statistic and not read.conditional and loops <= set(kernel.indices)
             if (
@@ -190,11 +197,22 @@ def _can_expand(read: Read) -> bool:
 
 
 def _pads_in_place(tensor: Map, read: Read) -> bool:
-    """Whether a contraction can read this map as rows with one value around them."""
+    """Whether the map only puts one value around another tensor, and its reader can do that as it reads."""
     match tensor.body, read.kernel:
         case Inside(_, Load(), fill), Contraction() as kernel if read.role is Role.LEFT:
             return not fill.free and not _at_most(kernel.depth[-1].extent, FEWEST_CHANNELS_TO_PAD_IN_PLACE - 1)
+        case Inside(_, Load(), Literal()), Map():
+            return read.depth < DEEPEST_CHAIN
     return False
+
+
+def _repeats_work(tensor: Map, load: Load, read: Read) -> bool:
+    if _at_most(_count(read.loops), tensor.element_count):
+        return False
+    # Under a condition, as in a concatenation, there are more steps than elements but each still has its own.
+    used = [(place, index) for place in load.position for index in sizes.indices_in(place)]
+    separate = len(used) == len({place for place, _ in used}) and all(isinstance(sizes.stride(*x), int) for x in used)
+    return not (separate and load.free == {index for index in read.loops if index.extent != 1})
 
 
 def _take_epilogue(tensor: Contraction, decisions: Decisions) -> bool:

@@ -15,6 +15,9 @@ INTRODUCTION = """\
 
 `python3 dev.py generate` writes this page from the ops' definitions. Optional inputs are in brackets, and attributes
 show their defaults. [Numbers](numbers.md) says which data types run.
+
+An ONNX operator that is not listed also runs if the onnx package defines it as a function of operators that do. Among
+those are the losses, the windows, LinearAttention and CenterCropPad.
 """
 
 

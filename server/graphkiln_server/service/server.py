@@ -19,6 +19,8 @@ from .handlers import service_handler
 # Each open session takes a thread, and so does each slow call in one. Threads start as they are needed.
 MOST_CONNECTIONS = 1024
 MOST_SLOW_CALLS = 256
+# For calls to finish and clients to hang up. Cutting one off makes gRPC write to its standard error.
+GRACE_SECONDS = 0.5
 
 
 def is_local(address: str) -> bool:
@@ -59,4 +61,4 @@ def listening(address: str, registry: Registry) -> Iterator[str]:
     try:
         yield address if is_socket else f"{address.rpartition(':')[0]}:{port}"
     finally:
-        server.stop(None).wait()
+        server.stop(GRACE_SECONDS).wait()

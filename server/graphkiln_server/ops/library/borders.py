@@ -8,8 +8,7 @@ from typing import TypeAlias
 from graphkiln_kernels.ir import sizes
 from graphkiln_kernels.ir.sizes import Size
 
-from .context import require
-from .guesses import presume
+from .context import presume, require
 from .tensor import Tensor, compute
 from .views import spliced, strided_slice
 

@@ -98,11 +98,24 @@ def decide(slack: Size) -> bool:
     return holds
 
 
+def presume(slack: Size) -> bool:
+    """Like `decide`, where yes is so likely that compiling need not wait for a call."""
+    if current.get().facts.example is not None or sizes.is_nonnegative(slack) or sizes.is_nonnegative(-1 - slack):
+        return decide(slack)
+    assume(slack)
+    return True
+
+
 def concrete(size: Size) -> int:
     """The value of a size, which the executable specialises on."""
     value = example_value(size)
     assume(size - value, exact=True)
     return value
+
+
+def positive_or_concrete(size: Size) -> Size:
+    """A size that varies is presumed positive. A call where it is not gets a variant for its very value."""
+    return size if presume(size - 1) else concrete(size)
 
 
 def _simpler(first: Size, second: Size) -> Size:

@@ -31,15 +31,10 @@ def constant(*, value: NDArray[Any]) -> Tensor:
     )
 
 
-def _scalar(tensor: Tensor, role: str) -> Tensor:
-    same_size(tensor.primitive.element_count, 1, f"{role} has {{}} elements, and must have {{}}")
-    return views.reshape(tensor, [])
-
-
 @op("If", BOOLEANS, since=1, outputs=ANY_NUMBER)
 def branch(cond: Tensor, *, then_branch: Graph, else_branch: Graph) -> Inline:
     """The outputs of one of two graphs. Each is compiled when it is first taken."""
-    _scalar(cond, "cond")
+    same_size(cond.primitive.element_count, 1, "cond has {} elements, but must have {}")
     return Inline(then_branch if decide(cond.as_sizes("cond")[0] - 1) else else_branch)
 
 
@@ -52,12 +47,12 @@ def loop(most: Tensor | None = None, cond: Tensor | None = None, *initial: Tenso
         raise InvalidDataType(f"cond must be boolean, but is {cond}")
     if not most and not cond:
         raise InvalidGraphOp("with neither a count nor a condition, it would never end")
-    starts = [_scalar(cond, "cond") if cond else full([], 1, BOOLEAN), *initial]
+    starts = [views.single(cond, "cond") if cond else full([], 1, BOOLEAN), *initial]
     carried = [
         (read.id, written.id, x) for read, written, x in zip(body.inputs[1:], body.outputs, starts, strict=False)
     ]
     stacked = [tensor.id for tensor in body.outputs[len(starts) :]]
-    steps = _scalar(most, "the count").as_sizes("the count")[0] if most else None
+    steps = views.single(most, "the count").as_sizes("the count")[0] if most else None
     last, stacks = control.repeat(
         Loop(body.ops, body.inputs[0].id, carried, stacked, {}, steps, stops=cond is not None)
     )
@@ -69,10 +64,6 @@ def _slices(axes: Sequence[int], backwards: Sequence[int], step: Tensor, *source
         views.gather(x, -1 - step if back else step, axis)
         for x, axis, back in zip(sources, axes, backwards, strict=True)
     ]
-
-
-def reversed_along(x: Tensor, axis: int) -> Tensor:
-    return views.strided_slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 @op("Scan", since=9, outputs=ANY_NUMBER)
@@ -109,4 +100,4 @@ def scan(
     given = dict(zip(source_ids, sources, strict=True))
     last, stacks = control.repeat(Loop(ops, step, carried, stacked, given, steps, stops=False))
     arranged = zip(stacks, each(scan_output_axes, len(stacks)), each(scan_output_directions, len(stacks)), strict=True)
-    return (*last, *(views.move_axis(reversed_along(x, 0) if back else x, 0, axis) for x, axis, back in arranged))
+    return (*last, *(views.move_axis(views.flip(x, 0) if back else x, 0, axis) for x, axis, back in arranged))

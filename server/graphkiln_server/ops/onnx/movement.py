@@ -9,8 +9,7 @@ from graphkiln_kernels.ir.scalars import BOOLEAN
 from graphkiln_kernels.ir.sizes import Shape, Size
 
 from ..library import borders, views
-from ..library.context import same_size
-from ..library.guesses import positive_or_concrete
+from ..library.context import positive_or_concrete, same_size
 from ..library.tensor import MAX_ELEMENTS, Operand, Tensor, common_type, full
 from ..schema import Count, Integers
 from .common import INDICES, Flag, op

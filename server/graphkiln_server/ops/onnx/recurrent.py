@@ -12,13 +12,12 @@ from graphkiln_kernels.ir.sizes import Size
 
 from ..library import arithmetic as math
 from ..library import control, views
-from ..library.context import decide, same_size
+from ..library.context import presume, same_size
 from ..library.products import matmul
 from ..library.tensor import Tensor, compute, full
 from ..schema import Count
 from ..signatures import with_attributes_of
 from .common import FLOATS, Flag, op
-from .control import reversed_along
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Activation = tuple[str, tuple[float, ...]]
@@ -58,9 +57,8 @@ class Cell:
         return views.squeeze(views.strided_slice(weights, 0, self.side, 1), [0])
 
 
-def _parts(x: Tensor, count: int, axis: int = -1) -> list[Tensor]:
-    size = x.shape[axis] // count
-    return [views.strided_slice(x, x.axis(axis), part * size, size) for part in range(count)]
+def _parts(x: Tensor, count: int) -> list[Tensor]:
+    return list(views.split(x, -1, [x.shape[-1] // count] * count))
 
 
 def _step(cell: Cell, step: Tensor, *inputs: Tensor) -> list[Tensor]:
@@ -166,10 +164,10 @@ def _layer(
         )
         outputs = (
             _shaped(outputs, "the output", steps, batch, size)
-            if decide(steps - 1)
+            if presume(steps - 1)
             else full([0, batch, size], 0, x.dtype)
         )
-        results.append([reversed_along(outputs, 0) if cell.backwards else outputs, *last])
+        results.append([views.flip(outputs, 0) if cell.backwards else outputs, *last])
     y, *finals = (
         views.concatenate([views.unsqueeze(part, [-3]) for part in parts], -3) for parts in zip(*results, strict=True)
     )

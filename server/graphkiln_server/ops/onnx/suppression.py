@@ -10,7 +10,7 @@ from graphkiln_kernels.ir.scalars import BOOLEAN, F32, S64, Operation
 
 from ..library import control, views
 from ..library.arithmetic import maximum, minimum, where
-from ..library.context import decide, same_size
+from ..library.context import presume, same_size
 from ..library.indexing import gather_elements, gather_tuples
 from ..library.ordering import nonzero
 from ..library.reductions import reduce
@@ -62,7 +62,7 @@ def non_max_suppression(
         same_size(*pair, f"the boxes {boxes} do not suit the scores {scores}")
     [most] = views.reshape(max_output_boxes_per_class, []).as_sizes("the limit") if max_output_boxes_per_class else [0]
     steps = sizes.minimum(most, scores.shape[2])
-    if not decide(steps - 1):
+    if not presume(steps - 1):
         return full([0, 3], 0, S64)
     alive = scores > views.reshape(score_threshold, []) if score_threshold else scores.equals(scores)
     limit = views.reshape(iou_threshold, []) if iou_threshold else full([], 0, F32)
