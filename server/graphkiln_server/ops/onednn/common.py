@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
 
 from graphkiln.errors import InvalidShape
+from graphkiln.graph import Op
 from graphkiln.types import DataType, OpKind
+from graphkiln_kernels.ir.scalars import F32
+from graphkiln_kernels.ir.sizes import Size
 
 from ..library.context import same_size
-from ..library.tensor import Tensor
-from ..schema import Function, Types, register
+from ..library.tensor import Tensor, full
+from ..library.windows import Slide
+from ..schema import SCHEMAS, Function, Integers, Schema, Types, register
 
 FLOATS = (DataType.f32, DataType.bf16, DataType.f16)
 
@@ -23,6 +28,40 @@ def op(
     kind: OpKind, types: Types = FLOATS, *, outputs: int | range = 1, results: Types = (), **port_types: Types
 ) -> Callable[[Function], Function]:
     return register(kind, types, port_types, outputs, result_types=results)
+
+
+@dataclass(frozen=True)
+class _ToldItsShape(Schema):
+    attribute: str = ""
+
+    def arguments(self, op: Op) -> dict[str, Any]:
+        given, declared = super().arguments(op), op.outputs[0] and op.outputs[0].shape
+        if declared and all(isinstance(dim, int) for dim in declared):
+            given[self.attribute] = tuple(declared)
+        return given
+
+
+def op_told_its_shape(kind: OpKind, attribute: str, **port_types: Types) -> Callable[[Function], Function]:
+    """For a result whose shape does not follow from the inputs. A declared shape takes the place of `attribute`."""
+
+    def add(function: Function) -> Function:
+        SCHEMAS[kind].append(_ToldItsShape(function, FLOATS, port_types, range(1, 2), attribute=attribute))
+        return function
+
+    return add
+
+
+def stand_in(shape: Tensor | None, attribute: Integers, name: str) -> Tensor:
+    """A tensor that has only a shape: the one in an optional input, or else the one in an attribute."""
+    # Dumps spell an absent shape out as twelve zeros.
+    if not shape and not any(attribute):
+        raise InvalidShape(f"it needs {name}, or an output whose shape is declared")
+    return full(shape.as_sizes(name) if shape else attribute, 0, F32)
+
+
+def check_steps(diff: Tensor, batch: Size, channels: Size, window: Sequence[Slide]) -> None:
+    forward = full([batch, channels, *(slide.steps() for slide in window)], 0, diff.dtype)
+    check_shapes("the gradient is of each element of the forward result (here with channels first)", forward, diff)
 
 
 def check_shapes(reason: str, first: Tensor, *others: Tensor) -> None:

@@ -1,20 +1,22 @@
-"""Matmul, convolution and pooling."""
+"""Matmul, and pooling with its gradients."""
 
-import math
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from graphkiln.errors import InvalidShape
 from graphkiln.types import DataType, OpKind
-from graphkiln_kernels.ir import storage
+from graphkiln_kernels.ir import sizes, storage
 from graphkiln_kernels.ir.scalars import DType, Operation
+from graphkiln_kernels.ir.sizes import Size
 
-from ..library import products, windows
+from ..library import gradients, products, windows
 from ..library.arithmetic import cast, where
 from ..library.context import require
+from ..library.resize import number
 from ..library.tensor import Tensor
-from ..library.views import along_axis, broadcast_to, move_axis, transpose
-from ..schema import Count, Pads, Steps
-from .common import AutoPad, DataFormat, channel_axis, op
+from ..library.views import broadcast_to, move_axis
+from ..library.windows import Slide
+from ..schema import Pads, Steps
+from .common import AutoPad, DataFormat, channel_axis, check_steps, op, op_told_its_shape, stand_in
 
 Rounding: TypeAlias = Literal["floor", "ceil"]
 
@@ -36,39 +38,22 @@ def matmul(
     return result + broadcast_to(bias, result.shape, "bias") if bias else result
 
 
-@op(OpKind.Convolution)
-def convolution(
-    src: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    strides: Steps,
-    pads_begin: Pads,
-    pads_end: Pads,
-    dilations: Steps,
-    groups: Count = 1,
-    auto_pad: AutoPad = "None",
-    data_format: DataFormat = "NXC",
-    weights_format: Literal["XIO", "OIX"] = "XIO",
-) -> Tensor:
-    """A grouped, strided and dilated cross-correlation, plus one bias for each output channel."""
-    if weights.rank != src.rank or src.rank < 3:
-        raise InvalidShape(f"src {src} and weights {weights} must have one rank, of at least 3")
-    image = move_axis(src, channel_axis(data_format), 1)
-    if weights_format == "XIO":
-        weights = transpose(weights, [-1, -2, *range(weights.rank - 2)])
-    window = windows.slides(
-        image,
-        weights.shape[2:],
-        strides=strides,
-        dilations=dilations,
-        before=pads_begin,
-        after=pads_end,
-        auto_pad=auto_pad,
+def _window(
+    image: Tensor, kernel: Steps, strides: Steps, before: Pads, after: Pads, auto_pad: AutoPad, dilations: Steps = ()
+) -> list[Slide]:
+    # Dumps spell the default out as twelve ones.
+    dilations = () if set(dilations) == {1} else dilations
+    return windows.slides(
+        image, kernel, strides=strides, dilations=dilations, before=before, after=after, auto_pad=auto_pad
     )
-    result = products.convolution(image, weights, window, groups)
-    result = result + along_axis(bias, result, 1, "bias") if bias else result
-    return move_axis(result, 1, channel_axis(data_format))
+
+
+def _divisor(image: Tensor, window: Sequence[Slide], steps: Sequence[Size], exclude_pad: bool) -> Tensor:
+    if not exclude_pad:
+        return number(sizes.product(slide.taps for slide in window), image.dtype)
+    for slide, count in zip(window, steps, strict=True):
+        require(slide.overlap(count), "with exclude_pad, no window may lie wholly in the padding")
+    return windows.cell_counts(image, window, steps, with_padding=False)
 
 
 @op(OpKind.MaxPool)
@@ -87,11 +72,7 @@ def max_pool(
 ) -> Tensor:
     """The largest value in each window. A window of only padding gives the lowest finite value."""
     image = move_axis(src, channel_axis(data_format), 1)
-    # Dumps spell the default out as twelve ones.
-    dilations = () if set(dilations) == {1} else dilations
-    window = windows.slides(
-        image, kernel, strides=strides, dilations=dilations, before=pads_begin, after=pads_end, auto_pad=auto_pad
-    )
+    window = _window(image, kernel, strides, pads_begin, pads_end, auto_pad, dilations)
     steps = [slide.steps(round_up=rounding_type == "ceil") for slide in window]
     result = windows.pool(Operation.MAXIMUM, image, window, steps)
     if not all(slide.always_meets_data(count) for slide, count in zip(window, steps, strict=True)):
@@ -115,11 +96,51 @@ def average_pool(
 ) -> Tensor:
     """Each window's sum, over the number of its cells inside `src`, or without `exclude_pad` over all of them."""
     image = move_axis(src, channel_axis(data_format), 1)
-    window = windows.slides(
-        image, kernel, strides=strides, dilations=(), before=pads_begin, after=pads_end, auto_pad=auto_pad
-    )
+    window = _window(image, kernel, strides, pads_begin, pads_end, auto_pad)
     steps = [slide.steps(round_up=rounding_type == "ceil") for slide in window]
-    for slide, count in zip(window, steps, strict=True) if exclude_pad else ():
-        require(slide.overlap(count), "with exclude_pad, no window may lie wholly in the padding")
-    cells = windows.cell_counts(image, window, steps, with_padding=False) if exclude_pad else math.prod(kernel)
-    return move_axis(windows.pool(Operation.ADD, image, window, steps) / cells, 1, channel_axis(data_format))
+    result = windows.pool(Operation.ADD, image, window, steps) / _divisor(image, window, steps, exclude_pad)
+    return move_axis(result, 1, channel_axis(data_format))
+
+
+@op(OpKind.MaxPoolBackward)
+def max_pool_backward(
+    src: Tensor,
+    diff_dst: Tensor,
+    *,
+    kernel: Steps,
+    strides: Steps,
+    pads_begin: Pads,
+    pads_end: Pads,
+    dilations: Steps = (),
+    auto_pad: AutoPad = "None",
+    data_format: DataFormat = "NXC",
+) -> Tensor:
+    """The gradient of MaxPool. The first maximum of each window takes all of it."""
+    image, diff = (move_axis(x, channel_axis(data_format), 1) for x in (src, diff_dst))
+    window = _window(image, kernel, strides, pads_begin, pads_end, auto_pad, dilations)
+    check_steps(diff, image.shape[0], image.shape[1], window)
+    return move_axis(gradients.of_window_maxima(image, diff, window), 1, channel_axis(data_format))
+
+
+@op_told_its_shape(OpKind.AvgPoolBackward, "src_shape", shape=[DataType.s32])
+def average_pool_backward(
+    diff_dst: Tensor,
+    shape: Tensor | None = None,
+    *,
+    kernel: Steps,
+    strides: Steps,
+    pads_begin: Pads,
+    pads_end: Pads,
+    exclude_pad: bool,
+    src_shape: Pads = (),
+    auto_pad: AutoPad = "None",
+    data_format: DataFormat = "NXC",
+) -> Tensor:
+    """The gradient of AvgPool."""
+    image, diff = (
+        move_axis(x, channel_axis(data_format), 1) for x in (stand_in(shape, src_shape, "src_shape"), diff_dst)
+    )
+    window = _window(image, kernel, strides, pads_begin, pads_end, auto_pad)
+    check_steps(diff, image.shape[0], image.shape[1], window)
+    shares = diff / _divisor(image, window, diff.shape[2:], exclude_pad)
+    return move_axis(gradients.of_window_sums(shares, window), 1, channel_axis(data_format))

@@ -14,7 +14,7 @@ from ..library.views import along_axis, broadcast_to, counting, gather, move_axi
 from ..schema import Count, Function, Pads, Steps, Types, register
 from .common import FLOATS, INDICES, Flag, StashType, numbered_type, op, stashed
 from .network import AutoPad, conv, gemm, swap_last_axes
-from .reduction import layer_normalization
+from .normalization import layer_normalization
 
 
 def microsoft_op(

@@ -1,4 +1,4 @@
-"""Normalisations of channels."""
+"""Normalisations of layers and of channels."""
 
 from typing import Literal
 
@@ -11,7 +11,27 @@ from ..library import reductions, views
 from ..library.arithmetic import absolute, cast, power, where
 from ..library.tensor import MAX_ELEMENTS, Tensor, compute
 from ..schema import Count
-from .common import ANY, FLOATS, Flag, StashType, op, stashed
+from .common import ANY, FLOATS, Flag, StashType, numbered_type, op, stashed
+
+
+@op("LayerNormalization", FLOATS, since=17, outputs=range(1, 4))
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: StashType = 1,
+    result_type: DType | None = None,
+) -> tuple[Tensor, ...]:
+    """`x` standardised over its trailing axes, scaled and shifted; then the mean and the inverse deviation."""
+    result, mean, variance = reductions.standardize(stashed(x, stash_type), range(x.axis(axis), x.rank), epsilon)
+    result = cast(result, x.dtype) * views.broadcast_to(scale, x.shape, "the scale")
+    result = result + views.broadcast_to(bias, x.shape, "the bias") if bias else result
+    statistics = mean, reductions.inverse_deviation(variance, epsilon)
+    result = result if result_type is None else cast(result, result_type)
+    return result, *(cast(statistic, numbered_type(stash_type)) for statistic in statistics)
 
 
 @op("InstanceNormalization", FLOATS, since=6)

@@ -1,17 +1,16 @@
-"""Reductions, softmax and its relatives, and the layer norm."""
+"""Reductions, and softmax with its relatives."""
 
 import functools
 from collections.abc import Callable, Sequence
 
 from graphkiln_kernels.ir import sizes
-from graphkiln_kernels.ir.scalars import F64, DType, Operation
+from graphkiln_kernels.ir.scalars import F64, Operation
 
 from ..library import reductions, views
 from ..library.arithmetic import absolute, cast, log
 from ..library.tensor import Tensor
-from ..library.views import broadcast_to
 from ..schema import Integers, Types
-from .common import BOOLEANS, FLOATS, INDICES, NUMBERS, Flag, StashType, numbered_type, op, stashed
+from .common import BOOLEANS, FLOATS, INDICES, NUMBERS, Flag, op
 
 OverAxes = Callable[[Tensor, Sequence[int]], Tensor]
 
@@ -88,23 +87,3 @@ def _hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
 _over_rows("Hardmax", "Zeros, but for a one at the first largest value", _hardmax)
 _over_rows("LogSoftmax", "The logarithms of probabilities", reductions.log_softmax)
 _over_rows("Softmax", "Probabilities", lambda x, axes: reductions.softmax(x, axes)[0])
-
-
-@op("LayerNormalization", FLOATS, since=17, outputs=range(1, 4))
-def layer_normalization(
-    x: Tensor,
-    scale: Tensor,
-    bias: Tensor | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: StashType = 1,
-    result_type: DType | None = None,
-) -> tuple[Tensor, ...]:
-    """`x` standardised over its trailing axes, scaled and shifted; then the mean and the inverse deviation."""
-    result, mean, variance = reductions.standardize(stashed(x, stash_type), range(x.axis(axis), x.rank), epsilon)
-    result = cast(result, x.dtype) * broadcast_to(scale, x.shape, "the scale")
-    result = result + broadcast_to(bias, x.shape, "the bias") if bias else result
-    statistics = mean, reductions.inverse_deviation(variance, epsilon)
-    result = result if result_type is None else cast(result, result_type)
-    return result, *(cast(statistic, numbered_type(stash_type)) for statistic in statistics)
