@@ -6,7 +6,6 @@ Expressions are interned, so equal ones are the same object and common work is s
 from __future__ import annotations
 
 import dataclasses
-import enum
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,7 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from . import sizes, storage
+from . import folding, sizes, storage
+from .operations import COMPARISONS as COMPARISONS
+from .operations import MOVEMENTS as MOVEMENTS
+from .operations import Operation as Operation
 from .sizes import Index, Shape, Size
 
 if TYPE_CHECKING:
@@ -28,56 +30,6 @@ S32: DType = np.dtype(np.int32)
 S64: DType = np.dtype(np.int64)
 U8: DType = np.dtype(np.uint8)
 BOOLEAN: DType = np.dtype(np.bool_)
-
-
-class Operation(enum.Enum):
-    ADD = "add"
-    SUBTRACT = "subtract"
-    MULTIPLY = "multiply"
-    DIVIDE = "divide"  # Integers round towards zero, and a zero divisor gives zero.
-    REMAINDER = "remainder"  # With the sign of the dividend. For integers, a zero divisor gives zero.
-    MAXIMUM = "maximum"  # NaN wins, as it does in `MINIMUM`.
-    MINIMUM = "minimum"
-    LESS = "less"
-    LESS_EQUAL = "less_equal"
-    EQUAL = "equal"
-    AND = "and"
-    OR = "or"
-    XOR = "xor"
-    NOT = "not"
-    SHIFT_LEFT = "shift_left"  # A count that is negative, or the width or more, shifts every bit out.
-    SHIFT_RIGHT = "shift_right"  # Likewise. Signed integers keep their sign.
-    SELECT = "select"
-    CAST = "cast"  # Floats become integers towards zero, and saturate.
-    REINTERPRET = "reinterpret"  # The bits of the first operand, as the type of the second.
-    ABSOLUTE = "absolute"
-    ROUND = "round"  # Ties go to even.
-    FLOOR = "floor"
-    CEIL = "ceil"
-    SQRT = "sqrt"
-    EXP = "exp"
-    LOG = "log"
-    EXPM1 = "expm1"
-    LOG1P = "log1p"
-    ERF = "erf"
-    TANH = "tanh"
-    POWER = "power"
-    SIN = "sin"
-    COS = "cos"
-    TAN = "tan"
-    ASIN = "asin"
-    ACOS = "acos"
-    ATAN = "atan"
-    SINH = "sinh"
-    COSH = "cosh"
-    ASINH = "asinh"
-    ACOSH = "acosh"
-    ATANH = "atanh"
-
-
-COMPARISONS = {Operation.LESS, Operation.LESS_EQUAL, Operation.EQUAL}
-# The operations that kernels can apply to storage types.
-MOVEMENTS = {Operation.SELECT, Operation.CAST, Operation.REINTERPRET}
 
 
 _INSTANCES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
@@ -339,61 +291,14 @@ def _widen(operand: Scalar) -> Scalar:
 
 
 def _fold_sizes(operation: Operation, dtype: DType, operands: tuple[Scalar, ...]) -> Scalar | None:
-    """Shape arithmetic, kept symbolic."""
     known = [size for operand in operands if (size := as_size(operand)) is not None]
     if len(known) < len(operands) or any(operand.dtype not in (S32, S64) for operand in operands):
         return None
-    proved = sizes.is_nonnegative
-    result: Size
-    match operation, known:
-        case Operation.CAST, [result] if dtype == S64:
-            return size_value(result)
-        case Operation.ADD, [a, b]:
-            result = a + b
-        case Operation.SUBTRACT, [a, b]:
-            result = a - b
-        case Operation.MULTIPLY, [a, b]:
-            result = a * b
-        case Operation.DIVIDE, [a, b] if proved(a) and proved(b):
-            result = sizes.divide(a, b)
-        case Operation.REMAINDER, [a, b] if proved(a) and proved(b - 1):
-            result = sizes.remainder(a, b)
-        case Operation.MAXIMUM, [a, b]:
-            result = sizes.maximum(a, b)
-        case Operation.MINIMUM, [a, b]:
-            result = sizes.minimum(a, b)
-        case Operation.EQUAL, [a, b] if a == b or proved(a - b - 1) or proved(b - a - 1):
-            return literal(a == b, BOOLEAN)
-        case Operation.LESS, [a, b] if proved(b - a - 1) or proved(a - b):
-            return literal(proved(b - a - 1), BOOLEAN)
-        case Operation.LESS_EQUAL, [a, b] if proved(b - a) or proved(a - b - 1):
-            return literal(proved(b - a), BOOLEAN)
-        case _:
-            return None
-    return apply(Operation.CAST, size_value(result), dtype=dtype)
-
-
-# The operations whose NumPy form has exactly the bits that a kernel would give.
-_EXACT: dict[Operation, Callable[..., Any]] = {
-    Operation.ADD: np.add,
-    Operation.SUBTRACT: np.subtract,
-    Operation.MULTIPLY: np.multiply,
-    Operation.MAXIMUM: np.maximum,
-    Operation.MINIMUM: np.minimum,
-    Operation.LESS: np.less,
-    Operation.LESS_EQUAL: np.less_equal,
-    Operation.EQUAL: np.equal,
-    Operation.AND: np.bitwise_and,
-    Operation.OR: np.bitwise_or,
-    Operation.REMAINDER: np.fmod,
-    Operation.XOR: np.bitwise_xor,
-    Operation.NOT: np.invert,
-    Operation.FLOOR: np.floor,
-    Operation.CEIL: np.ceil,
-    Operation.ABSOLUTE: np.abs,
-    Operation.ROUND: np.rint,
-    Operation.SQRT: np.sqrt,
-}
+    if operation is Operation.CAST:
+        return size_value(*known) if dtype == S64 else None
+    if operation in COMPARISONS:
+        return None if (holds := folding.compare_sizes(operation, *known)) is None else literal(holds, BOOLEAN)
+    return None if (size := folding.of_sizes(operation, known)) is None else cast(size_value(size), dtype)
 
 
 def _fold_literals(operation: Operation, dtype: DType, operands: tuple[Scalar, ...]) -> Scalar | None:
@@ -401,26 +306,7 @@ def _fold_literals(operation: Operation, dtype: DType, operands: tuple[Scalar, .
     if len(values) < len(operands):
         return None
     with np.errstate(all="ignore"):
-        if operation in _EXACT:
-            return literal(_EXACT[operation](*values), dtype)
-        if operation is Operation.DIVIDE and dtype.kind == "f":
-            return literal(values[0] / values[1], dtype)
-        if operation is Operation.DIVIDE:
-            a, b = map(int, values)
-            return apply(Operation.CAST, size_value(b and abs(a) // abs(b) * (-1 if a * b < 0 else 1)), dtype=dtype)
-        if operation is Operation.CAST:
-            return _fold_cast(values[0], dtype)
-    return None
-
-
-def _fold_cast(value: Any, dtype: DType) -> Scalar | None:
-    """NumPy does not saturate, and may round twice on the way to a narrow float."""
-    least, greatest = storage.limits(dtype)
-    if storage.is_float(dtype):
-        agrees = not storage.is_narrow(dtype) or value.dtype == F32 or F32.type(value).item() == value.item()
-    else:
-        agrees = dtype == BOOLEAN or value.dtype.kind != "f" or least <= float(value) <= greatest
-    return literal(value, dtype) if agrees else None
+        return None if (value := folding.of_values(operation, dtype, values)) is None else literal(value, dtype)
 
 
 def identity(operation: Operation, dtype: DType) -> Literal:

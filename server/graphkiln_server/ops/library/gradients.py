@@ -10,8 +10,9 @@ from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from .arithmetic import cast
 from .context import same_size
+from .operands import number
 from .products import contract
-from .resize import Rounding, Sampling, number
+from .resize import Rounding, Sampling
 from .tensor import Tensor, common_type, compute
 from .transposed import overlap_add
 from .views import move_axis, pad, reshape, spliced

@@ -11,7 +11,7 @@ from graphkiln_kernels.ir.sizes import Size
 from ..library import gradients, products, windows
 from ..library.arithmetic import cast, where
 from ..library.context import require
-from ..library.resize import number
+from ..library.operands import number
 from ..library.tensor import Tensor
 from ..library.views import broadcast_to, move_axis
 from ..library.windows import Slide

@@ -1,0 +1,81 @@
+"""Operations worked out while compiling. Each function gives None where a kernel must do the work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import sizes, storage
+from .operations import Operation
+from .sizes import Size, is_nonnegative
+from .storage import DType
+
+# The operations whose NumPy form has exactly the bits that a kernel would give.
+_EXACT: dict[Operation, Callable[..., Any]] = {
+    Operation.ADD: np.add,
+    Operation.SUBTRACT: np.subtract,
+    Operation.MULTIPLY: np.multiply,
+    Operation.MAXIMUM: np.maximum,
+    Operation.MINIMUM: np.minimum,
+    Operation.LESS: np.less,
+    Operation.LESS_EQUAL: np.less_equal,
+    Operation.EQUAL: np.equal,
+    Operation.AND: np.bitwise_and,
+    Operation.OR: np.bitwise_or,
+    Operation.REMAINDER: np.fmod,
+    Operation.XOR: np.bitwise_xor,
+    Operation.NOT: np.invert,
+    Operation.FLOOR: np.floor,
+    Operation.CEIL: np.ceil,
+    Operation.ABSOLUTE: np.abs,
+    Operation.ROUND: np.rint,
+    Operation.SQRT: np.sqrt,
+}
+
+
+def of_values(operation: Operation, dtype: DType, values: Sequence[Any]) -> Any:
+    if operation in _EXACT:
+        return _EXACT[operation](*values)
+    if operation is Operation.DIVIDE:
+        a, b = values
+        return a / b if dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    if operation is Operation.CAST and _casts_alike(values[0], dtype):
+        return values[0]
+    return None
+
+
+def _casts_alike(value: Any, dtype: DType) -> bool:
+    """NumPy does not saturate, and may round twice on the way to a narrow float."""
+    if storage.is_float(dtype):
+        return not storage.is_narrow(dtype) or value.dtype == np.float32 or np.float32(value).item() == value.item()
+    least, greatest = storage.limits(dtype)
+    return dtype == np.bool_ or value.dtype.kind != "f" or least <= float(value) <= greatest
+
+
+def of_sizes(operation: Operation, operands: Sequence[Size]) -> Size | None:
+    """Shape arithmetic, kept symbolic."""
+    match operation, operands:
+        case Operation.ADD, [a, b]:
+            return a + b
+        case Operation.SUBTRACT, [a, b]:
+            return a - b
+        case Operation.MULTIPLY, [a, b]:
+            return a * b
+        case Operation.DIVIDE, [a, b] if is_nonnegative(a) and is_nonnegative(b):
+            return sizes.divide(a, b)
+        case Operation.REMAINDER, [a, b] if is_nonnegative(a) and is_nonnegative(b - 1):
+            return sizes.remainder(a, b)
+        case Operation.MAXIMUM, [a, b]:
+            return sizes.maximum(a, b)
+        case Operation.MINIMUM, [a, b]:
+            return sizes.minimum(a, b)
+    return None
+
+
+def compare_sizes(operation: Operation, a: Size, b: Size) -> bool | None:
+    if operation is Operation.EQUAL:
+        return a == b if a == b or is_nonnegative(a - b - 1) or is_nonnegative(b - a - 1) else None
+    slack = b - a - (operation is Operation.LESS)
+    return is_nonnegative(slack) if is_nonnegative(slack) or is_nonnegative(-1 - slack) else None
