@@ -168,3 +168,18 @@ def test_non_maximum_suppression(client, random, centered):
         for n, most, floor in [(40, 5, 0), (25, 100, -1), (9, 3, 99), (9, 0, 0)]
     ]
     assert_agrees_with_peer(client, onnx_model(text, overlap=np.float32(0.2)), *feeds)
+
+
+def test_random_numbers_are_new_on_each_call_unless_seeded_and_are_drawn_once(client):
+    text = """(bool go) => (a, b, seeded, again) {
+        a = RandomNormal<shape=[20000], mean=1.0, scale=2.0>() b = RandomUniformLike<low=-1.0>(a)
+        seeded = RandomNormalLike<seed=5.0>(a) stop = Not(go)
+        again = If<then_branch = p () => (x) { x = Neg(a) }, else_branch = q () => (y) { y = Identity(a) }>(stop)
+    }"""
+    executable = client.compile(load_model(onnx_model(text)))
+    first, second = (executable.run({"go": np.True_}) for _ in range(2))
+    np.testing.assert_allclose([first["a"].mean(), first["a"].std(), first["b"].mean()], [1, 2, 0], atol=0.1)
+    assert -1 < first["b"].min() < -0.99 < 0.99 < first["b"].max() < 1
+    assert abs(np.corrcoef([first["a"], first["b"], second["a"]]) - np.eye(3)).max() < 0.05
+    np.testing.assert_array_equal(first["seeded"], second["seeded"])
+    np.testing.assert_array_equal(first["again"], first["a"])

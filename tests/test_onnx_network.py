@@ -120,6 +120,14 @@ def test_fourier_transforms(client, random):
         assert_close(actual, np.fft.rfft(signal)[..., None].view(np.float64), terms=41)
 
 
+@pytest.mark.parametrize("length", [7, 12, 4096])
+def test_complex_transforms_there_and_back(client, random, length):
+    model = onnx_model(f"(float[n, {length}, 2] x) => (y, z) {{ y = DFT(x) z = DFT<inverse=1>(y) }}")
+    results = client.compile(load_model(model)).run({"x": (x := random(3, length, 2))})
+    assert_close(results["y"], np.fft.fft(x.astype(np.float64).view(np.complex128), axis=1).view(np.float64), terms=128)
+    assert_close(results["z"], x, terms=256)
+
+
 @pytest.mark.parametrize(
     ("body", "error", "message"),
     [

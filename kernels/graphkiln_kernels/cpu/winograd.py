@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -82,9 +81,8 @@ def as_winograd(tensor: Contraction, target: Target) -> Winograd | None:
 
     # The weights are first copied with the columns innermost, so that the transform reads vectors.
     copy = map_over((*tensor.batch, *tensor.depth, tensor.column), tensor.right, origins=tensor.origins)
-    factors = np.kron(_matrices(side)[1], _matrices(side)[1]).astype(np.float32).tobytes()
     point = Index((side + 2) ** 2)
-    table = Constant(dtype=F32, shape=(point.extent, 3, 3), digest=hashlib.sha256(factors).digest(), data=factors)
+    table = Constant.of(np.kron(_matrices(side)[1], _matrices(side)[1]).astype(np.float32).reshape(-1, 3, 3))
     term = scalars.apply(Operation.MULTIPLY, table.at((point, *taps)), copy.at(copy.position))
     transformed = dataclasses.replace(tensor, depth=(point, channel), right=scalars.reduce(Operation.ADD, taps, term))
     packed, position = packed_right(transformed, tensor.batch, target)

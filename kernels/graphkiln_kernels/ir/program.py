@@ -18,6 +18,8 @@ AnyTensor = TypeVar("AnyTensor", bound=Tensor)
 
 # The most elements that an input may have, for its values to be sizes.
 WATCHED_ELEMENTS = 256
+# The port of the random bits that a program may read. No tensor of a graph has this id.
+ENTROPY_PORT = -1
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -230,15 +231,26 @@ def divide(size: Size, divisor: Size) -> Size:
         return whole
     if isinstance(rest, Quotient):
         return whole + divide(rest.left, rest.right * divisor)
-    if isinstance(divisor, int):
-        if isinstance(rest, int):
-            return whole + rest // divisor
-        # (32 * head + offset) // 64 is head // 2 while the offset stays under 32.
-        for factor in sorted({math.gcd(scale, divisor) for scale in terms(rest).values()} - {1, divisor}):
-            coarse, fine = _split(rest, factor)
-            if is_nonnegative(fine) and is_nonnegative(factor - 1 - fine):
-                return whole + divide(coarse, divisor // factor)
+    if isinstance(divisor, int) and isinstance(rest, int):
+        return whole + rest // divisor
+    # (32 * head + offset) // 64 is head // 2 while the offset stays under 32.
+    for factor in _shared_factors(rest, divisor):
+        coarse, fine = _split(rest, factor)
+        if is_nonnegative(fine) and is_nonnegative(factor - 1 - fine):
+            return whole + divide(coarse, _split(divisor, factor)[0])
     return whole + Quotient(rest, divisor)
+
+
+def _shared_factors(size: Size, divisor: Size) -> list[Size]:
+    """For a divisor of one term: its greatest common factor with each term of `size`, where that is a proper one."""
+    if len(terms(divisor)) != 1:
+        return []
+    [(atoms, scale)] = terms(divisor).items()
+    found = (
+        math.gcd(scale, other) * product((Counter(atoms) & Counter(monomial)).elements())
+        for monomial, other in terms(size).items()
+    )
+    return [factor for factor in dict.fromkeys(found) if factor not in (1, divisor)]
 
 
 def remainder(size: Size, divisor: Size) -> Size:

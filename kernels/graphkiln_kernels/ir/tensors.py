@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import hashlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -123,6 +124,11 @@ class Constant(Tensor):
 
     digest: bytes
     data: bytes | None = field(default=None, metadata={"describes": False})
+
+    @staticmethod
+    def of(array: NDArray[Any]) -> Constant:
+        data = array.tobytes()
+        return Constant(dtype=array.dtype, shape=array.shape, digest=hashlib.sha256(data).digest(), data=data)
 
     @property
     def array(self) -> NDArray[Any] | None:

@@ -117,7 +117,9 @@ def _order_of_operands(tensor: Map) -> Order:
 
     # Axes that the operand lacks stay where they are.
     known = [axis for axis, index in enumerate(tensor.indices) if place(index) >= 0]
-    arranged = iter(sorted(known, key=lambda axis: place(tensor.indices[axis])))
+    arranged = iter(
+        sorted(known, key=lambda axis: (place(index := tensor.indices[axis]), access.stride(largest, index) == 1))
+    )
     return tuple(next(arranged) if axis in known else axis for axis in range(tensor.rank))
 
 

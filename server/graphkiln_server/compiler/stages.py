@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from graphkiln.graph import Op
 from graphkiln.types import DataType
 from graphkiln_kernels.ir import scalars, sizes, tensors
-from graphkiln_kernels.ir.program import Program
+from graphkiln_kernels.ir.program import Program, in_order
 from graphkiln_kernels.ir.scalars import Literal
 from graphkiln_kernels.ir.sizes import Symbol
 
@@ -36,8 +36,16 @@ def cut(lowered: Lowered) -> Cut:
     handover = _Handover(lowered, tuple(dict.fromkeys([*job.symbols, *bound, *(w.symbol for w in facts.watches)])))
     handover.outputs |= {number: lowered.values[number].primitive for number in job.outputs if number in lowered.values}
     sequel = pickle.dumps(handover.sequel()) if lowered.waiting else None
+    inputs += (facts.entropy,) * (facts.entropy in in_order(handover.outputs.values()))
     program = Program(inputs, handover.outputs, tuple(facts.guards.values()), tuple(facts.watches))
     return Cut(program, tuple(handover.loops), sequel)
+
+
+def _random_values(lowered: Lowered) -> set[int]:
+    drawn: set[tensors.Tensor] = {lowered.facts.entropy}
+    for tensor in in_order(value.primitive for value in lowered.values.values()) if lowered.waiting else ():
+        drawn.update([tensor] * (not drawn.isdisjoint(tensor.operands)))
+    return {number for number, value in lowered.values.items() if value.primitive in drawn}
 
 
 class _Handover:
@@ -50,8 +58,13 @@ class _Handover:
         # Ops on constants alone are lowered again where they are needed, so that they are still folded there.
         fixed = {number for number, x in lowered.values.items() if isinstance(x.primitive, tensors.Constant)}
         self._constant_ops: list[Op] = []
+        random = _random_values(lowered)
         for op in lowered.done:
-            if first_output(op) not in lowered.job.answers and all(tensor.id in fixed for tensor in reads(op)):
+            if (
+                first_output(op) not in lowered.job.answers
+                and first_output(op) not in random
+                and all(tensor.id in fixed for tensor in reads(op))
+            ):
                 self._constant_ops.append(op)
                 fixed.update(tensor.id for tensor in filter(None, op.outputs))
 

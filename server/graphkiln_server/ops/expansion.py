@@ -65,6 +65,8 @@ def expand(op: Op, operands: Sequence[Tensor | None]) -> Graph:
     node.domain = function.domain = _DOMAIN
     inputs = [helper.make_value_info(name, kind) for name, kind in zip(names, types, strict=True) if name]
     graph = helper.make_graph([node], "", inputs, [onnx.ValueInfoProto(name=name) for name in results if name])
+    if all(opset.domain for opset in function.opset_import):
+        function.opset_import.append(helper.make_opsetid("", onnx.defs.onnx_opset_version()))
     imports = [*function.opset_import, helper.make_opsetid(_DOMAIN, 1)]
     model: Any = helper.make_model(graph, opset_imports=imports, functions=[function])
     expanded = graphkiln.load(model)

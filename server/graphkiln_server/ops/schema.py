@@ -84,7 +84,7 @@ class Schema:
             parameter = inputs[min(number, len(inputs) - 1)]
             if parameter.default is parameter.empty and (number >= len(op.inputs) or op.inputs[number] is None):
                 raise InvalidGraphOp(f"input {number} ({parameter.name}) is missing")
-        if len(op.outputs) not in self.outputs or (op.outputs and op.outputs[0] is None):
+        if len(op.outputs) not in self.outputs or not any(op.outputs):
             many = f"from {self.outputs[0]} to {self.outputs[-1]}"
             allowed = many if len(self.outputs) > 3 else " or ".join(map(str, self.outputs))
             raise InvalidGraphOp(f"must have {allowed} outputs, but has {len(op.outputs)}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any
 from graphkiln.errors import InvalidShape
 from graphkiln.types import DataType
 from graphkiln_kernels.cpu.kernel import TEAM_SIZE
-from graphkiln_kernels.ir.program import WATCHED_ELEMENTS
+from graphkiln_kernels.ir.program import ENTROPY_PORT, WATCHED_ELEMENTS
 from graphkiln_kernels.ir.sizes import Symbol, Symbolic, evaluate
 
 from ..compiler.plan import Plan
@@ -60,11 +61,14 @@ class Executable:
         return self._sizing(
             tuple([symbols[symbol] for symbol in self.plan.symbols]),
             tuple([(port, values[port].buffer.bytes[:WATCHED_BYTES].tobytes()) for port in self._watched]),
-            *[values[port.id][:2] for port in self.plan.inputs],
+            *[(p.dtype, ()) if p.id == ENTROPY_PORT else values[p.id][:2] for p in self.plan.inputs],
         )
 
     def run(self, values: Mapping[int, Array], sizing: Sizing, cancellation: Cancellation) -> dict[int, Array]:
-        inputs = {port.id: values[port.id].with_outermost(port.outermost) for port in self.plan.inputs}
+        inputs = {
+            p.id: _entropy() if p.id == ENTROPY_PORT else values[p.id].with_outermost(p.outermost)
+            for p in self.plan.inputs
+        }
         outputs = {
             port.id: Array(port.dtype, shape, Buffer.allocate(count, "an output"))
             if port.extends is None
@@ -76,6 +80,10 @@ class Executable:
         run_stage(self._team, self.stage, sizing.frame, buffers, cancellation)
         sizing.last_seconds = time.perf_counter() - started
         return outputs
+
+
+def _entropy() -> Array:
+    return Array(DataType.s64, (), Buffer.holding(os.urandom(8), "random bits"))
 
 
 def _sizing(

@@ -6,6 +6,7 @@ state with other tasks, and gives all of its memory back.
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -42,6 +43,9 @@ def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
 
     threading.Thread(target=leave_with_the_server, daemon=True).start()
     sys.setrecursionlimit(10_000)
+    # Most of what a compile makes lives until it ends, so looking for garbage seldom pays.
+    gc.freeze()
+    gc.set_threshold(200_000, 50, 1000)
     return task(*arguments)
 
 

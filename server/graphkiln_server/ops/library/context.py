@@ -15,7 +15,8 @@ from typing import TypeAlias
 
 from graphkiln.errors import InvalidShape
 from graphkiln_kernels.ir import sizes, tensors
-from graphkiln_kernels.ir.program import Guard, Watch
+from graphkiln_kernels.ir.program import ENTROPY_PORT, Guard, Watch
+from graphkiln_kernels.ir.scalars import S64
 from graphkiln_kernels.ir.sizes import Size, Symbolic
 
 # What an op waits for an earlier stage to compute: its role, and how many such came before it.
@@ -35,6 +36,8 @@ class Facts:
     example_data: Mapping[int, bytes] = field(default_factory=dict)
     guards: dict[tuple[Size, bool, bool], Guard] = field(default_factory=dict)
     watches: dict[Watch, None] = field(default_factory=dict)
+    # An input that the runtime fills with new random bits each time it runs a stage.
+    entropy: tensors.Input = field(default_factory=lambda: tensors.Input(dtype=S64, shape=(), port=ENTROPY_PORT))
     ones: set[Size] = field(default_factory=set)  # The sizes that are assumed to be one, and so broadcast.
 
 

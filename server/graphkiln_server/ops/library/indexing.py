@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from graphkiln.errors import InvalidShape
 from graphkiln_kernels.ir import scalars, sizes, storage, tensors
@@ -12,6 +12,7 @@ from graphkiln_kernels.ir.sizes import Shape, Size
 
 from .arithmetic import cast, modulo, remainder
 from .context import concrete, current, require, same_size
+from .operands import check_same_shape
 from .tensor import Tensor, common_type, compute, full
 from .views import look_up, spliced
 
@@ -85,14 +86,6 @@ def slice_numbers(indices: Tensor, x: Tensor) -> Tensor:
         return scalars.size_value(sizes.flatten(places, x.shape[: len(places)]))
 
     return compute(indices.shape[:-1], lambda row: _look_up_tuple(indices, row, x, (), number))
-
-
-def check_same_shape(x: Tensor, shape: Sequence[Size], role: str) -> None:
-    message = f"{role} must have shape {list(shape)}, but is {x}"
-    if x.rank != len(shape):
-        raise InvalidShape(message)
-    for extent, wanted in zip(x.shape, shape, strict=True):
-        same_size(extent, wanted, message + ": {} is not {}")
 
 
 def scatter(base: Tensor, targets: Tensor, updates: Tensor, axis: int, operation: Operation | None = None) -> Tensor:

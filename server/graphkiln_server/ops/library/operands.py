@@ -1,19 +1,37 @@
-"""Two small needs of ops with many operands."""
+"""Checking operands' shapes, and making small ones."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
 from graphkiln.errors import InvalidShape
-from graphkiln_kernels.ir import scalars
+from graphkiln_kernels.ir import scalars, tensors
 from graphkiln_kernels.ir.scalars import DType
 from graphkiln_kernels.ir.sizes import Size
 
 from .arithmetic import cast
+from .context import same_size
 from .tensor import Tensor, compute
 
 
 def check_rank(x: Tensor, role: str, *axes: str) -> None:
     if x.rank != len(axes):
         raise InvalidShape(f"{role} must be [{', '.join(axes)}], but is {x}")
+
+
+def check_same_shape(x: Tensor, shape: Sequence[Size], role: str) -> None:
+    message = f"{role} must have shape {list(shape)}, but is {x}"
+    if x.rank != len(shape):
+        raise InvalidShape(message)
+    for extent, wanted in zip(x.shape, shape, strict=True):
+        same_size(extent, wanted, message + ": {} is not {}")
+
+
+def constant(array: NDArray[Any]) -> Tensor:
+    return Tensor(tensors.Constant.of(array))
 
 
 def number(size: Size, dtype: DType) -> Tensor:

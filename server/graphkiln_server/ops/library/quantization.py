@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import ml_dtypes
-
-from graphkiln.errors import InvalidDataType, InvalidShape
+from graphkiln.errors import InvalidDataType
 from graphkiln_kernels.ir import scalars, sizes, storage, tensors
 from graphkiln_kernels.ir.scalars import F32, S32, DType, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Shape
 
-from .arithmetic import cast, clamp, round_even
-from .context import same_size
+from .arithmetic import cast, round_even
+from .conversions import saturating_cast
+from .operands import check_same_shape
 from .tensor import Tensor, compute
 from .views import spliced
 
@@ -31,11 +30,7 @@ class Granularity:
             return lambda _: parameter.at([0] * parameter.rank)
         axis = x.axis(self.axis)
         wanted = spliced(x.shape, axis, sizes.ceiling(x.shape[axis], self.block)) if self.block else (x.shape[axis],)
-        message = f"{role} {parameter} does not suit {x}, which takes one value or {list(wanted)}"
-        if parameter.rank != len(wanted):
-            raise InvalidShape(message)
-        for pair in zip(parameter.shape, wanted, strict=True):
-            same_size(*pair, message)
+        check_same_shape(parameter, wanted, f"{role}, if it is not one value,")
         if self.block:
             return lambda at: parameter.at(spliced(at, axis, sizes.divide(at[axis], self.block)))
         return lambda at: parameter.at([at[axis]])
@@ -74,9 +69,9 @@ def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None, granularity: Granu
 
 def saturated(scaled: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     """Values that are already divided by their scale, rounded, moved by the zero point and held in range."""
-    is_float = storage.is_float(dtype)
-    limits = (ml_dtypes.finfo if is_float else ml_dtypes.iinfo)(dtype)
-    rounded = scaled if is_float else round_even(scaled)
-    moved = rounded + cast(zero, F32) if zero else rounded
-    # A cast to one of the hardware's own integers saturates by itself.
-    return cast(moved if dtype.kind in "iu" else clamp(moved, float(limits.min), float(limits.max)), dtype)
+    if not zero:
+        return saturating_cast(scaled, dtype)
+    if storage.is_narrow(dtype):
+        return saturating_cast((scaled if storage.is_float(dtype) else round_even(scaled)) + cast(zero, F32), dtype)
+    # The sum is whole already, and a cast to one of the hardware's own integers saturates.
+    return cast(round_even(scaled) + cast(zero, F32), dtype)

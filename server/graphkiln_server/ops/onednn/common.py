@@ -12,7 +12,7 @@ from graphkiln.types import DataType, OpKind
 from graphkiln_kernels.ir.scalars import F32
 from graphkiln_kernels.ir.sizes import Size
 
-from ..library.context import same_size
+from ..library.operands import check_same_shape
 from ..library.tensor import Tensor, full
 from ..library.windows import Slide
 from ..schema import SCHEMAS, Function, Integers, Schema, Types, register
@@ -66,11 +66,7 @@ def check_steps(diff: Tensor, batch: Size, channels: Size, window: Sequence[Slid
 
 def check_shapes(reason: str, first: Tensor, *others: Tensor) -> None:
     for other in others:
-        message = f"{reason}, so {first} and {other} must have one shape"
-        if first.rank != other.rank:
-            raise InvalidShape(message)
-        for pair in zip(first.shape, other.shape, strict=True):
-            same_size(*pair, message)
+        check_same_shape(other, first.shape, f"{reason}, so another operand")
 
 
 def channel_axis(data_format: DataFormat) -> int:

@@ -1,6 +1,5 @@
 """Quantisation, with scales and zero points from attributes or from inputs."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -9,7 +8,7 @@ import numpy as np
 
 from graphkiln.errors import InvalidGraphOp, InvalidShape
 from graphkiln.types import DataType, OpKind
-from graphkiln_kernels.ir import sizes, storage, tensors
+from graphkiln_kernels.ir import sizes, storage
 from graphkiln_kernels.ir.scalars import F32, DType, Scalar
 from graphkiln_kernels.ir.sizes import Shape
 
@@ -17,6 +16,7 @@ from ..library import quantization
 from ..library.arithmetic import cast, where
 from ..library.context import same_size
 from ..library.conversions import saturating_cast
+from ..library.operands import constant
 from ..library.quantization import Granularity
 from ..library.tensor import Tensor, full
 from ..library.views import along_axis, single
@@ -55,8 +55,7 @@ def _granularity(src: Tensor, scales: Tensor, zps: Tensor | None, qtype: Sharing
 
 def _vector(values: Sequence[float], dtype: DType) -> Tensor:
     with np.errstate(over="ignore"):
-        data = np.array(values, dtype).tobytes()
-    return Tensor(tensors.Constant(dtype=dtype, shape=(len(values),), digest=hashlib.sha256(data).digest(), data=data))
+        return constant(np.array(values, dtype))
 
 
 def _as_inputs(scales: Sequence[float], zps: Integers, qtype: Sharing, stored: DType) -> tuple[Tensor, Tensor | None]:

@@ -1,7 +1,6 @@
 """Constants, branches and loops."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +8,9 @@ from numpy.typing import NDArray
 
 from graphkiln.errors import InvalidDataType, InvalidGraphOp
 from graphkiln.graph import Graph
-from graphkiln_kernels.ir import tensors
 from graphkiln_kernels.ir.scalars import BOOLEAN
 
-from ..library import control, views
+from ..library import control, operands, views
 from ..library.context import decide, same_size
 from ..library.control import Inline, Loop
 from ..library.tensor import Tensor, full
@@ -25,10 +23,7 @@ ANY_NUMBER = range(1, 1 << 16)
 @op("Constant", since=1)
 def constant(*, value: NDArray[Any]) -> Tensor:
     """The attribute's data. Models' Constant nodes are loaded as constants of the graph instead."""
-    data = value.tobytes()
-    return Tensor(
-        tensors.Constant(dtype=value.dtype, shape=value.shape, digest=hashlib.sha256(data).digest(), data=data)
-    )
+    return operands.constant(value)
 
 
 @op("If", BOOLEANS, since=1, outputs=ANY_NUMBER)

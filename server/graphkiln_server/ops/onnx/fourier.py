@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphkiln.errors import InvalidShape
+from graphkiln.types import MAX_RANK
 from graphkiln_kernels.ir import scalars, sizes
 from graphkiln_kernels.ir.scalars import DType
 from graphkiln_kernels.ir.sizes import Size
@@ -13,6 +14,7 @@ from ..library import products
 from ..library.arithmetic import cast, cos, sin, where
 from ..library.context import require, same_size
 from ..library.operands import number
+from ..library.reductions import total
 from ..library.tensor import Tensor, compute
 from ..library.views import concatenate, counting, move_axis, reshape, single, strided_slice, unsqueeze
 from .common import FLOATS, INDICES, Flag, op
@@ -44,6 +46,17 @@ def _transformed(x: Tensor, table: Tensor) -> Tensor:
     return reshape(products.matmul(reshape(x, [*outer, count * parts]), matrix), [*outer, *table.shape[2:]])
 
 
+def _in_two_passes(x: Tensor, short: int, long: int, sign: int) -> Tensor:
+    """Cooley and Tukey's split: `short + long` products for each result, where one table takes `short * long`."""
+    *outer, length, parts = x.shape
+    columns = move_axis(reshape(x, [*outer, short, long, parts]), -3, -2)
+    first = _transformed(columns, _rotations(short, short, short, sign))
+    twiddles = cast(move_axis(_rotations(long, short, length, sign), 1, 2), x.dtype)
+    rows = move_axis(total(unsqueeze(first, [-1]) * twiddles, [-2], keep=False), -3, -2)
+    second = _transformed(rows, _rotations(long, long, long, sign))
+    return reshape(move_axis(second, -3, -2), [*outer, length, 2])
+
+
 @op("DFT", FLOATS, since=17, dft_length=INDICES)
 def dft_by_attribute(
     x: Tensor, dft_length: Tensor | None = None, *, axis: int = 1, inverse: Flag = 0, onesided: Flag = 0
@@ -54,6 +67,11 @@ def dft_by_attribute(
     signal, given, to_real = move_axis(x, axis, -2), x.shape[axis], inverse and onesided
     length = _size(dft_length, "dft_length") if dft_length else 2 * (given - 1) if to_real else given
     require(length - 1, "the transform's length must be at least 1, but is {}", length)
+    if not onesided and x.shape[-1] == 2 and isinstance(length, int) and length == given and x.rank < MAX_RANK - 1:
+        short = max(factor for factor in range(1, math.isqrt(length) + 1) if length % factor == 0)
+        if short > 1:
+            spectrum = _in_two_passes(signal, short, length // short, 1 if inverse else -1)
+            return move_axis(spectrum / length if inverse else spectrum, -2, axis)
     half = sizes.divide(length, 2) + 1
     inputs = sizes.minimum(given, half if to_real else length)
     table = _rotations(inputs, half if onesided and not inverse else length, length, 1 if inverse else -1)

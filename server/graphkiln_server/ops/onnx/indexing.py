@@ -10,6 +10,7 @@ from graphkiln_kernels.ir.sizes import Index, Shape
 from ..library import indexing, views
 from ..library.arithmetic import cast, modulo
 from ..library.context import current, require
+from ..library.operands import check_same_shape
 from ..library.tensor import Tensor, common_type, compute, full
 from ..library.views import spliced
 from .common import INDICES, Flag, op
@@ -55,7 +56,7 @@ def scatter(data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0) ->
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
     """`data` with `updates` written, in order, where GatherND would read."""
     depth = indexing.tuple_length(indices, data)
-    indexing.check_same_shape(updates, (*indices.shape[:-1], *data.shape[depth:]), "updates")
+    check_same_shape(updates, (*indices.shape[:-1], *data.shape[depth:]), "updates")
     slices = views.as_matrix(updates, indices.rank - 1)
     targets = views.as_matrix(indexing.slice_numbers(indices, data), indices.rank - 1)
     result = _scatter(views.as_matrix(data, depth), views.broadcast_to(targets, slices.shape), slices, 0, reduction)
@@ -84,10 +85,10 @@ def tensor_scatter(
     if (axis := past_cache.axis(axis)) == 0 or update.rank != past_cache.rank:
         raise InvalidShape(f"{past_cache} and the update {update} must have one rank, and axis must not be the batch")
     room, length = past_cache.shape[axis], update.shape[axis]
-    indexing.check_same_shape(update, spliced(past_cache.shape, axis, length), "the update")
+    check_same_shape(update, spliced(past_cache.shape, axis, length), "the update")
     require(room - length, "the update has {} steps, but the cache only {}", length, room)
     starts = cast(write_indices, S64) if write_indices else full(past_cache.shape[:1], 0, S64)
-    indexing.check_same_shape(starts, past_cache.shape[:1], "write_indices")
+    check_same_shape(starts, past_cache.shape[:1], "write_indices")
     if mode == "circular":
         starts = modulo(starts, views.from_sizes([room]))
     fault = Fault(f"{current.get().label}: a write index puts the update outside the cache")
@@ -109,7 +110,7 @@ def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: Flag = 1, 
     if batch_axis == time_axis:
         raise InvalidGraphOp("batch_axis and time_axis must differ")
     steps, lengths = x.shape[x.axis(time_axis)], cast(sequence_lens, S64)
-    indexing.check_same_shape(lengths, [x.shape[x.axis(batch_axis)]], "sequence_lens")
+    check_same_shape(lengths, [x.shape[x.axis(batch_axis)]], "sequence_lens")
     fault = Fault(f"{current.get().label}: a sequence length is out of range for {x}")
 
     def element(position: Shape) -> Scalar:

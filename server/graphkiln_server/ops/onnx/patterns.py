@@ -16,7 +16,7 @@ from graphkiln_kernels.ir.sizes import Size
 from ..library import views
 from ..library.arithmetic import cast, ceil, clamp, where
 from ..library.context import concrete, require
-from ..library.indexing import check_same_shape
+from ..library.operands import check_same_shape
 from ..library.tensor import MAX_ELEMENTS, Tensor, common_type, compute, full
 from .common import INDICES, NUMBERS, Flag, op
 

@@ -9,8 +9,8 @@ from graphkiln_kernels.ir.sizes import Size
 
 from ..library import arithmetic as math
 from ..library import reductions, windows
-from ..library.indexing import check_same_shape, scatter
-from ..library.operands import number
+from ..library.indexing import scatter
+from ..library.operands import check_same_shape, number
 from ..library.tensor import Tensor, compute, full
 from ..library.views import look_up, reshape
 from ..library.windows import Slide

@@ -12,7 +12,8 @@ from graphkiln_kernels.ir.sizes import Size
 
 from ..library import arithmetic as math
 from ..library import control, views
-from ..library.context import presume, same_size
+from ..library.context import presume
+from ..library.operands import check_same_shape
 from ..library.products import matmul
 from ..library.tensor import Tensor, compute, full
 from ..schema import Count
@@ -102,10 +103,8 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
 
 
 def _shaped(x: Tensor, role: str, *shape: Size) -> Tensor:
-    message = f"{role} is {x}, but must have shape {list(shape)}"
-    if x.rank != len(shape):
-        raise InvalidShape(message)
-    return compute([same_size(*pair, message) for pair in zip(x.shape, shape, strict=True)], x.at)
+    check_same_shape(x, shape, role)
+    return compute(shape, x.at)
 
 
 def _layer(

@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from graphkiln_kernels.ir import sizes
-from graphkiln_kernels.ir.scalars import F64, Operation
+from graphkiln_kernels.ir.scalars import F64, DType, Operation
 
 from ..library import reductions, views
-from ..library.arithmetic import absolute, cast, log
+from ..library.arithmetic import absolute, cast, exp, log
 from ..library.tensor import Tensor
 from ..schema import Integers, Types
 from .common import BOOLEANS, FLOATS, INDICES, NUMBERS, Flag, op
@@ -64,12 +66,12 @@ _place_of("ArgMax", "largest", Operation.MAXIMUM)
 _place_of("ArgMin", "smallest", Operation.MINIMUM)
 
 
-def _over_rows(name: str, meaning: str, function: OverAxes) -> None:
-    def of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
-        return function(x, range(x.axis(axis), x.rank))
+def _over_rows(name: str, meaning: str, function: Callable[[Tensor, Sequence[int], DType], Tensor]) -> None:
+    def of_trailing_axes(x: Tensor, *, axis: int = 1, result_type: DType) -> Tensor:
+        return cast(function(x, range(x.axis(axis), x.rank), result_type), result_type)
 
-    def of_one_axis(x: Tensor, *, axis: int = -1) -> Tensor:
-        return function(x, [x.axis(axis)])
+    def of_one_axis(x: Tensor, *, axis: int = -1, result_type: DType) -> Tensor:
+        return cast(function(x, [x.axis(axis)], result_type), result_type)
 
     of_trailing_axes.__doc__ = f"{meaning} over `axis` and all the axes after it, together."
     of_one_axis.__doc__ = f"{meaning} along `axis`."
@@ -77,13 +79,22 @@ def _over_rows(name: str, meaning: str, function: OverAxes) -> None:
     op(name, FLOATS, since=13)(of_one_axis)
 
 
-def _hardmax(x: Tensor, axes: Sequence[int]) -> Tensor:
+def _hardmax(x: Tensor, axes: Sequence[int], _: DType) -> Tensor:
     first, stop = axes[0], axes[-1] + 1
     rows = views.reshape(x, [*x.shape[:first], sizes.product(x.shape[first:stop]), *x.shape[stop:]])
     chosen = reductions.places(rows, first).equals(reductions.place_of_extreme(Operation.MAXIMUM, rows, first))
     return views.reshape(cast(chosen, x.dtype), x.shape)
 
 
+def _softmax(x: Tensor, axes: Sequence[int], dtype: DType) -> Tensor:
+    if dtype != np.float16:
+        return reductions.softmax(x, axes)[0]
+    # ONNX defines it by steps that each round to f16. The sum is at least one, so scaled down it
+    # rounds alike, and a long row cannot overflow it.
+    weights = cast(cast(exp(x - reductions.reduce(Operation.MAXIMUM, x, axes)), dtype), x.dtype)
+    return weights / (cast(cast(reductions.total(weights, axes) / 2**14, dtype), x.dtype) * 2**14)
+
+
 _over_rows("Hardmax", "Zeros, but for a one at the first largest value", _hardmax)
-_over_rows("LogSoftmax", "The logarithms of probabilities", reductions.log_softmax)
-_over_rows("Softmax", "Probabilities", lambda x, axes: reductions.softmax(x, axes)[0])
+_over_rows("LogSoftmax", "The logarithms of probabilities", lambda x, axes, _: reductions.log_softmax(x, axes))
+_over_rows("Softmax", "Probabilities", _softmax)
