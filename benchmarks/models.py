@@ -24,7 +24,8 @@ import openvino  # noqa: E402
 THREADS = len(os.sched_getaffinity(0))
 PAUSE_SECONDS = 0.3
 TURN_SECONDS = 0.3
-TOLERANCE = 1e-4
+# Relative, in norm. In a quantised model each rounding that goes the other way spreads through the later layers.
+TOLERANCE, QUANTIZED_TOLERANCE = 1e-4, 0.15
 
 
 def contenders(client, executable, session, path, feed):
@@ -54,10 +55,11 @@ def race(client, name, rounds):
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(path := make_file(), options)
     executable = client.compile(gk.load(path))
+    tolerance = QUANTIZED_TOLERANCE if "int8" in name else TOLERANCE
     for size in sizes:
         feed = make_feed(*size)
         for ours, theirs in zip(executable.run(feed).values(), session.run(None, feed), strict=True):
-            if not np.linalg.norm(ours - theirs) <= TOLERANCE * np.linalg.norm(theirs):
+            if not np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs):
                 sys.exit(f"{name} {size} differs from ONNX Runtime")
         calls = contenders(client, executable, session, path, feed)
         times = np.median([[take_turn(call) for call in calls] for _ in range(rounds)], axis=0) * 1e3

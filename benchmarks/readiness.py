@@ -67,4 +67,4 @@ def measure(name):
 
 
 if __name__ == "__main__":
-    sys.exit(0 if all([measure(name) for name in MODELS]) else 1)  # noqa: C419 - measure all, even after a miss
+    sys.exit(0 if all([measure(name) for name in ("resnet50", "minilm")]) else 1)  # noqa: C419 - measure all, even after a miss

@@ -56,8 +56,8 @@ def images(batch):
     return {"image": np.random.default_rng(batch).standard_normal((batch, 3, 224, 224), np.float32)}
 
 
-def minilm():
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+def minilm(name="model"):
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"))
 
 
 def tokens(batch, length):
@@ -69,4 +69,5 @@ def tokens(batch, length):
 MODELS = {
     "resnet50": (resnet50, images, [(1,), (3,), (8,)]),
     "minilm": (minilm, tokens, [(1, 16), (1, 128), (3, 47), (8, 128), (2, 500)]),
+    "minilm-int8": (lambda: minilm("model_quantized"), tokens, [(1, 16), (1, 128), (8, 128)]),
 }

@@ -97,7 +97,7 @@ def attention(random, depth, value_depth):
 @pytest.mark.parametrize(("depth", "value_depth"), [(32, 32), (13, 75)])
 def test_attention_is_one_kernel(each_target, random, depth, value_depth):
     builder = attention(random, depth, value_depth)
-    for batch, queries, keys in [(1, 1, 1), (2, 7, 67), (1, 200, 16)]:
+    for batch, queries, keys in [(1, 1, 1), (2, 7, 67), (1, 200, 16), (1, 31, 1100)]:
         q, k, v = random(batch, 3, queries, depth), random(batch, 3, keys, depth), random(batch, 3, keys, value_depth)
         mask = np.where(random(batch, 1, queries, keys) > 1, -np.inf, 0).astype(np.float32)
         mask[..., 0] = 0

@@ -106,3 +106,22 @@ def test_a_quantised_table_is_expanded_only_where_it_is_read(client):
     )
     executable = assert_agrees_with_peer(client, model, {"ids": np.int64([5, 999, 0])})
     assert (executable.constant_bytes, templates(executable)) == (70_000, ["map"])
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 0), ("uint8", 77), ("int8", -5)])
+def test_a_quantised_residual_block_is_one_kernel(client, dtype, zero):
+    text = f"""({dtype}[n, 64] q) => (y) {{
+        x = DequantizeLinear(q, s, z) w = DequantizeLinear(stored, small) p = MatMul(x, w)
+        r = QuantizeLinear(p, s, z) d = DequantizeLinear(r, s, z) a = Add(d, x) y = QuantizeLinear(a, big, z)
+    }}"""
+    q, stored = integers(dtype, 37, 64), integers("int8", 64, 64)
+    scales = {"s": np.float32(1 / 8), "small": np.float32(1 / 512), "big": np.float32(1 / 4)}
+    executable = client.compile(load_model(onnx_model(text, stored=stored, z=np.array(zero, dtype), **scales)))
+
+    def quantized(values):
+        return np.clip(np.rint(values) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+    x = q.astype(np.float64) - zero
+    assert_close(executable.run({"q": q})["y"], quantized((quantized(x @ stored / 512) - zero + x) / 2).astype(dtype))
+    # Signed bytes are first moved into the unsigned range.
+    assert templates(executable) == ["map"] * (dtype == "int8") + ["contraction"]

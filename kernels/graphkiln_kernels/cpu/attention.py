@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 
 from ..ir import scalars, sizes
 from ..ir.scalars import F32, S64
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Attention, Contraction, Private, map_over
-from .control import loop, pieces, stack, when
+from .control import loop, pieces, when
 from .kernel import Kernel
 from .maps import Nest
 from .products import Epilogue, Panel, Rows, Share, join_rows, packed_right, panel_width
@@ -17,6 +19,8 @@ from .tiles import Tile
 from .values import Pointer, Value
 
 BLOCK_ROWS = 192
+MOST_TILES = 4
+KEYS_AT_ONCE = 256
 
 
 def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
@@ -40,52 +44,64 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
     [score_row] = {load.tensor for load in scalars.loads(row_function.body) if isinstance(load.tensor, Private)}
     key_width, value_width = (panel_width(part.column.extent, target) for part in (scores, mixture))
     row_step = sizes.round_up(key.extent, key_width)
-    raw, weights = (kernel.scratch(F32, target.tile_rows * row_step) for _ in range(2))
-    query_table = kernel.scratch(S64, queries.tap_count * target.tile_rows)
-    weight_table, sums = stack(S64, target.tile_rows), stack(F32, target.tile_rows * value_width)
-    for place in range(target.tile_rows):
-        weight_table[place] = (weights + scope.size(place * row_step)).address
+    # Where keys and values crowd the cache, several tiles share each part of them that is fetched.
+    packed_bytes = key.extent * (queries.tap_count * queries.channels + mixture.column.extent) * F32.itemsize
+    height = target.tile_rows * sizes.minimum(sizes.divide(4 * packed_bytes, target.level2_bytes) * 2 + 1, MOST_TILES)
+    raw, weights = (kernel.scratch(F32, height * row_step) for _ in range(2))
+    query_table, weight_table = kernel.scratch(S64, queries.tap_count * height), kernel.scratch(S64, height)
+    sums = kernel.scratch(F32, height * value_width)
+    with loop(scope.size(height)) as row:
+        weight_table[row] = (weights + row * scope.size(row_step)).address
 
-    with pieces(share.row_count, target.tile_rows) as tile:
-        first_row = share.first_row + tile.first
-        with loop(tile.length) as row:
-            queries.fill_table(scope.bind(row_index, first_row + row), query_table + row, target.tile_rows, None)
-        number = Index(sizes.ceiling(key.extent, key_width))
-        with scope.loops([number]) as inner:
-            panel = Panel.of(number, key.extent, key_width)
+    with pieces(share.row_count, scope.size(height)) as group:
+
+        def at_row(inner: Scope, row: Value) -> Scope:
+            return inner.bind(row_index, share.first_row + group.first + row)
+
+        with loop(group.length) as row:
+            queries.fill_table(at_row(scope, row), query_table + row, height, None)
+        with _panels(scope, key.extent, key_width) as (inner, panel), pieces(group.length, target.tile_rows) as tile:
             Tile(
-                left=query_table,
-                left_step=target.tile_rows,
+                left=query_table + tile.first,
+                left_step=scope.size(height),
                 taps=scope.size(queries.tap_count),
                 depth=scope.size(queries.channels),
                 right=keys + inner.size(panel.first * queries.tap_count * queries.channels),
                 right_step=key_width,
-                sums=raw + inner.size(panel.first),
+                sums=raw + inner.size(panel.first) + tile.first * scope.size(row_step),
                 sums_step=scope.size(row_step),
                 ahead=raw,
             ).multiply(target, tile.length, panel.vectors(inner))
 
         def row_of_scores(row: Value) -> tuple[Scope, Pointer]:
-            inner, start = scope.bind(row_index, first_row + row), row * scope.size(row_step)
-            return inner.with_buffer(score_row, raw + start), weights + start
+            start = row * scope.size(row_step)
+            return at_row(scope, row).with_buffer(score_row, raw + start), weights + start
 
-        nest.emit_points(tile.length, row_of_scores)
+        nest.emit_points(group.length, row_of_scores)
 
-        number = Index(sizes.ceiling(mixture.column.extent, value_width))
-        with scope.loops([number]) as inner:
-            panel = Panel.of(number, mixture.column.extent, value_width)
-            Tile(
-                left=weight_table,
-                depth=scope.size(key.extent),
-                right=values + inner.size(panel.first * key.extent),
-                right_step=value_width,
-                sums=sums,
-                sums_step=value_width,
-                ahead=raw,
-            ).multiply(target, tile.length, panel.vectors(inner))
-            with loop(tile.length) as row:
-                epilogue.finish(inner.bind(row_index, first_row + row), panel, sums + row * value_width, kernel.result)
+        with _panels(scope, mixture.column.extent, value_width) as (inner, panel):
+            with pieces(scope.size(key.extent), KEYS_AT_ONCE) as run, pieces(group.length, target.tile_rows) as tile:
+                Tile(
+                    left=weight_table + tile.first,
+                    offset=run.first,
+                    depth=run.length,
+                    right=values + inner.size(panel.first * key.extent) + run.first * value_width,
+                    right_step=value_width,
+                    sums=sums + tile.first * value_width,
+                    sums_step=value_width,
+                    accumulate=run.first,
+                    ahead=raw,
+                ).multiply(target, tile.length, panel.vectors(inner))
+            with loop(group.length) as row:
+                epilogue.finish(at_row(inner, row), panel, sums + row * value_width, kernel.result)
     return share.units
+
+
+@contextlib.contextmanager
+def _panels(scope: Scope, columns: Size, width: int) -> Iterator[tuple[Scope, Panel]]:
+    number = Index(sizes.ceiling(columns, width))
+    with scope.loops([number]) as inner:
+        yield inner, Panel.of(number, columns, width)
 
 
 def _pack(part: Contraction, kernel: Kernel, scope: Scope, needed: Value) -> Pointer:

@@ -197,7 +197,7 @@ def _unconditional(root: Scalar) -> list[Scalar]:
 
 
 def _is_short(index: Index, lanes: int) -> bool:
-    return isinstance(index.extent, int) and 4 * index.extent < lanes
+    return isinstance(index.extent, int) and 4 * index.extent <= lanes
 
 
 def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:

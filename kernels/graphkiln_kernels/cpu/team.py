@@ -139,27 +139,38 @@ def _work(team: Pointer, number: Value) -> Value:
     return done.value
 
 
+def _share(team: Pointer, step: Pointer, units: Value, target: Target) -> None:
+    size = team[Shared.SIZE]
+    team[Shared.KERNEL], team[Shared.SLOTS] = step[Step.KERNEL], step[Step.SLOTS]
+    team[Shared.UNFINISHED] = units
+    with loop(size) as number:
+        member = _member(team, number)
+        # Rounded up, so that with few units the leader has one.
+        first, end = ((edge * units + size - 1) // size for edge in (number, number + 1))
+        _update("xchg", member + Member.RANGE, first | end << 32)
+        with when((first < end) & (_read(member + Member.ASLEEP) > 0)):
+            _wake(member)
+    _work(team, lift(0))
+    with loop_while(lambda: _read(team + Shared.UNFINISHED) > 0):
+        _pause(target)
+
+
 def _define_lead(module: Any, target: Target) -> None:
     with function(module, "lead", 3) as (address, steps, step_count), _denormals_flushed(target):
         team = Pointer.at(address, S64)
-        size, control = team[Shared.SIZE], Pointer.at(team[Shared.CONTROL], S64)
+        control = Pointer.at(team[Shared.CONTROL], S64)
         _update("xchg", team + Shared.PATIENCE, SPINS_IN_A_CALL)
         with loop(step_count) as number, when(_read(control + Control.FAULT).equals(0)):
             step = Pointer.at(steps, S64) + number * Step.WORDS
             started = _ticks()
             units = Pointer.at(team[Shared.FRAME], S64)[step[Step.UNITS_SLOT]]
-            team[Shared.KERNEL], team[Shared.SLOTS] = step[Step.KERNEL], step[Step.SLOTS]
-            team[Shared.UNFINISHED] = units
-            with loop(size) as member_number:
-                member = _member(team, member_number)
-                # Rounded up, so that the leader gets a lone unit.
-                first, end = ((edge * units + size - 1) // size for edge in (member_number, member_number + 1))
-                _update("xchg", member + Member.RANGE, first | end << 32)
-                with when((first < end) & (_read(member + Member.ASLEEP) > 0)):
-                    _wake(member)
-            _work(team, lift(0))
-            with loop_while(lambda: _read(team + Shared.UNFINISHED) > 0):
-                _pause(target)
+            with when(units.equals(1) & _read(control + Control.CANCELLED).equals(0)):
+                # Nobody else could help, so their caches need not hear of it.
+                call_address(
+                    step[Step.KERNEL], team[Shared.FRAME], step[Step.SLOTS], 0, -1, team[Shared.SCRATCH], control
+                )
+            with when(units > 1):
+                _share(team, step, units, target)
             step[Step.TICKS] = _ticks() - started
         _update("xchg", team + Shared.PATIENCE, SPINS_BETWEEN_CALLS)
 

@@ -174,7 +174,9 @@ class Value:
         limits, wide = np.iinfo(dtype), dtype if dtype.itemsize >= S32.itemsize else S32
         exact = float(self.dtype.type(limits.max)) == limits.max
         highest = limits.max if exact else float(np.nextafter(self.dtype.type(limits.max), self.dtype.type(0)))
-        held = at_most(at_least(select(self.equals(self), self, 0), limits.min), highest)
+        # NaN becomes zero, which for an unsigned type takes no step of its own.
+        raised = at_least(select(self.equals(self), self, 0), limits.min) if limits.min else select(self > 0, self, 0)
+        held = at_most(raised, highest)
         convert = builder().fptosi if wide.kind == "i" else builder().fptoui
         result = Value(convert(held.raw, llvm_type(wide, self.lanes)), wide, self.lanes).to(dtype)
         return result if exact else select(self > highest, limits.max, result)

@@ -438,3 +438,20 @@ def unflatten(number: Size, shape: Shape) -> Shape:
         position.append(here - above * extent)
         above = here
     return tuple(position)
+
+
+def same_element(position: Shape, shape: Shape, other: Shape) -> Shape:
+    """Where an element is after a row-major reshape. Runs of axes that keep their elements are mapped apart."""
+    if (cut := _common_cut(shape, other)) is None:
+        return unflatten(flatten(position, shape), other)
+    mine, theirs = cut
+    outer = same_element(position[:mine], shape[:mine], other[:theirs])
+    return (*outer, *same_element(position[mine:], shape[mine:], other[theirs:]))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _common_cut(shape: Shape, other: Shape) -> tuple[int, int] | None:
+    for mine, theirs in itertools.product(range(1, len(shape)), range(1, len(other))):
+        if product(shape[:mine]) == product(other[:theirs]) or product(shape[mine:]) == product(other[theirs:]):
+            return mine, theirs
+    return None

@@ -168,6 +168,9 @@ def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, decisions: Decis
     work = sum(_count(frozenset(reduce.indices)) for reduce in scalars.reduces(tensor.body)) * tensor.element_count
     if work != 0 and (len(reads) > 1 or kernel in decisions.epilogues):
         return None
+    # Something on the way to an epilogue has to be stored, so let it be what is narrowest.
+    if kernel in decisions.epilogues and all(tensor.dtype.itemsize < x.dtype.itemsize for x in tensor.operands):
+        return None
 
     moved = {}
     for key, read in reads.items():

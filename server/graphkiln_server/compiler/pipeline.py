@@ -24,6 +24,7 @@ from .lower import lower
 from .overflow import guard_overflow
 from .packing import pack_operands
 from .plan import Plan
+from .requantize import shorten_requantization
 from .schedule import schedule
 from .simplify import merge_equal, separate_outputs
 from .stages import Cut, cut
@@ -39,6 +40,7 @@ def passes(target: Target, donated: frozenset[int]) -> dict[str, Pass]:
         "use_integer_products": use_integer_products,  # Before fusion, which makes its corrections an epilogue.
         "separate_outputs": separate_outputs,  # After merging, which can make two outputs one.
         "fuse": fuse,
+        "shorten_requantization": shorten_requantization,
         "fuse_attention": fuse_attention,  # After fusion has made each softmax one map.
         "extend_in_place": lambda program: extend_in_place(program, donated),
         "assign_layouts": assign_layouts,  # After fusion: only what reaches memory has a layout.

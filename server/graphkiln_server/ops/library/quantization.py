@@ -39,7 +39,7 @@ class Granularity:
         return compute(x.shape, self.reader(parameter, x, role))
 
 
-def _is_all_zero(tensor: Tensor) -> bool:
+def is_all_zero(tensor: Tensor) -> bool:
     constant = tensor.primitive
     return isinstance(constant, tensors.Constant) and constant.data is not None and not any(constant.data)
 
@@ -51,7 +51,7 @@ def _centered(
     if zero and zero.dtype != x.dtype:
         raise InvalidDataType(f"the zero point {zero} must have the type of {x}")
     offset = zero and reader(zero, x, "the zero point")
-    if not zero or not offset or _is_all_zero(zero):
+    if not zero or not offset or is_all_zero(zero):
         return lambda at: scalars.cast(x.at(at), wide)
     return lambda at: scalars.apply(Operation.SUBTRACT, scalars.cast(x.at(at), wide), scalars.cast(offset(at), wide))
 

@@ -34,7 +34,7 @@ def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     if -1 in wanted:
         wanted[wanted.index(-1)] = sizes.divide(count, sizes.product(size for size in wanted if size != -1))
     same_size(count, sizes.product(wanted), f"{x} has {{}} elements, but shape {list(shape)} has {{}}")
-    return compute(wanted, lambda position: x.at(sizes.unflatten(sizes.flatten(position, tuple(wanted)), x.shape)))
+    return compute(wanted, lambda position: x.at(sizes.same_element(position, tuple(wanted), x.shape)))
 
 
 def as_matrix(x: Tensor, axis: int) -> Tensor:

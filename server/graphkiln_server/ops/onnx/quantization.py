@@ -11,7 +11,7 @@ from graphkiln_kernels.ir.scalars import F32, U8, DType, Operation
 
 from ..library import products, reductions, views
 from ..library.arithmetic import cast, maximum, minimum, where
-from ..library.quantization import Granularity, centered, dequantize, saturated
+from ..library.quantization import Granularity, centered, dequantize, is_all_zero, saturated
 from ..library.tensor import Tensor
 from ..schema import AtLeast
 from ..signatures import with_attributes_of
@@ -45,6 +45,7 @@ def quantize_linear(
     quotient = cast(x, F32) / granularity.spread(cast(scale, F32), x, "the scale")
     scaled = cast(cast(quotient, numbered_type(precision) if precision else result_type), F32)
     zero = zero_point and granularity.spread(zero_point, x, "the zero point")
+    zero = None if zero_point and is_all_zero(zero_point) else zero
     if not saturate and DataType.of(dtype).name.startswith("f8"):
         return cast(scaled + cast(zero, F32) if zero else scaled, dtype)
     return saturated(scaled, zero, dtype)
