@@ -15,6 +15,8 @@ from .errors import Unavailable
 
 SERVER_PACKAGE = "graphkiln_server"
 STOP_SECONDS = 5
+# A socket's whole path must fit in 107 bytes.
+LONGEST_TEMPORARY_FOLDER = 80
 
 
 def server_command(arguments: Sequence[str]) -> list[str]:
@@ -26,19 +28,27 @@ def server_command(arguments: Sequence[str]) -> list[str]:
 
 class EmbeddedServer:
     def __init__(self) -> None:
-        folder = tempfile.mkdtemp(prefix="graphkiln-")
+        self._owner = os.getpid()
+        command = server_command(["--parent", str(self._owner)])
+        fits = len(tempfile.gettempdirb()) <= LONGEST_TEMPORARY_FOLDER
+        folder = tempfile.mkdtemp(prefix="graphkiln-", dir=None if fits else "/tmp")
         self.address = f"unix:{folder}/socket"
         self.process = subprocess.Popen(
-            server_command(["--listen", self.address, "--parent", str(os.getpid())]),
+            [*command, "--listen", self.address],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C is for the parent to handle.
         )
-        self.stop = weakref.finalize(self, _stop, self.process, folder, os.getpid())
+        self.stop = weakref.finalize(self, _stop, self.process, folder, self._owner)
         assert self.process.stdout is not None
         if not self.process.stdout.readline():
             self.stop()
             raise Unavailable(f"the embedded server exited with status {self.process.returncode} as it started")
+
+    @property
+    def has_died(self) -> bool:
+        """Only the process that started it can tell."""
+        return os.getpid() == self._owner and self.process.poll() is not None
 
 
 def _stop(process: subprocess.Popen[bytes], folder: str, owner: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from . import wire
 from ._session import Deadline, Session
 from ._tensors import RemoteTensor, as_array, free_soon, upload
-from .errors import InvalidArguments, InvalidDataType, InvalidShape
-from .graph import Graph, LogicalTensor, PortKey
+from .errors import InvalidArguments, InvalidDataType, InvalidGraph, InvalidShape
+from .graph import Graph, LogicalTensor, PortKey, checked, checked_items
+from .types import DataType
 from .v1 import graph_pb2
 from .v1.service_pb2 import CompileRequest, CompileResponse, SessionRequest
 
@@ -55,8 +56,7 @@ class Executable:
                 self._large_constants[message.sha256] = array
             self._request.graph.constants.append(message)
         compiled = self._compile(connect(), deadline)
-        self.inputs = {(tensor := wire.decode_logical(port)).key: tensor for port in compiled.inputs}
-        self.outputs = {(tensor := wire.decode_logical(port)).key: tensor for port in compiled.outputs}
+        self.inputs, self.outputs = _by_key(compiled.inputs), _by_key(compiled.outputs)
         self.kernels = tuple(Kernel(kernel.name, tuple(kernel.op_ids)) for kernel in compiled.kernels)
         self.constant_bytes: int = compiled.constant_bytes
 
@@ -82,6 +82,7 @@ class Executable:
         reply: CompileResponse = self._call(session, SessionRequest(compile=self._request), deadline)
         self._release()
         self._held = (session, reply.compiled.id)
+        self._id = reply.compiled.id  # Unlike `_held`, which other threads may clear at any time, it is always set.
         return reply.compiled
 
     def query_logical_tensor(self, port: PortKey) -> LogicalTensor:
@@ -130,32 +131,35 @@ class Executable:
         `donate` lists inputs whose resident tensors are freed once the call succeeds. An output that
         is such an input with more joined to its end, as a key/value cache is, then grows in place.
         """
-        deadline, session, into = Deadline(timeout), self._connect(), into or {}
+        deadline, session = Deadline(timeout), self._connect()
         if self._closed:
             raise InvalidArguments("the executable is closed")
-        if self._held is None or self._held[0] is not session:
+        if (held := self._held) is None or held[0] is not session:
             self._compile(session, deadline)
-        assert self._held is not None
         request = SessionRequest()
         execute = request.execute
-        execute.executable_id = self._held[1]
+        execute.executable_id = self._id
         temporaries = self._bind_inputs(inputs, execute.inputs, session, deadline)
-        if donate:
+        if donate != ():
+            donate = checked_items(donate, Hashable, "`donate`")
             execute.donate.extend(_port(self.inputs, key, "input").id for key in donate)
-        kept = self.outputs if keep is True else keep or ()
+        kept = () if keep is False else self.outputs if keep is True else checked_items(keep, Hashable, "`keep`")
         execute.keep.extend(_port(self.outputs, key, "output").id for key in kept)
+        into = {} if into is None else checked(into, Mapping, "`into`")
         for key, buffer in into.items():
             port = _port(self.outputs, key, "output")
             if isinstance(buffer, RemoteTensor):
                 execute.into[port.id] = buffer.handle_in(session)
+            else:
+                _check_destination(buffer, port)
 
         try:
             replies = self._call(session, request, deadline).outputs
             for key in donate:
-                if isinstance(donated := inputs[key], RemoteTensor):
+                if isinstance(donated := inputs[key], RemoteTensor) and not any(donated is x for x in into.values()):
                     donated.forget()
             results: dict[Any, Any] = {
-                key: RemoteTensor(session, reply) if reply.new else reply
+                key: RemoteTensor(session, reply, self._connect) if reply.new else reply
                 for key, reply in zip(self.outputs, replies, strict=True)
             }
             for key, result in results.items():
@@ -215,6 +219,24 @@ class Executable:
         return f"Executable(({inputs}) -> ({outputs}))"
 
 
+def _by_key(messages: Sequence[graph_pb2.LogicalTensor]) -> dict[PortKey, LogicalTensor]:
+    ports: dict[PortKey, LogicalTensor] = {}
+    for port in map(wire.decode_logical, messages):
+        if (other := ports.setdefault(port.key, port)).id != port.id:
+            raise InvalidGraph(f"the ports with ids {other.id} and {port.id} are both named {port.key!r}")
+    return ports
+
+
+def _check_destination(array: object, port: LogicalTensor) -> None:
+    """As far as the port's description tells. It comes before the call, which may use up donated inputs."""
+    if not isinstance(array, np.ndarray) or not array.flags.writeable:
+        raise InvalidArguments(f"`into` needs a writeable array or a resident tensor for {port.label}")
+    if port.dtype is not DataType.undef and array.dtype != port.dtype.numpy:
+        raise InvalidDataType(f"{port.label} is {port.dtype.numpy}, but its array in `into` is {array.dtype}")
+    if not port.admits(array.shape):
+        raise InvalidShape(f"{port.label} is {port}, but its array in `into` has shape {array.shape}")
+
+
 def _port(ports: Mapping[PortKey, LogicalTensor], key: PortKey, side: str) -> LogicalTensor:
     if (port := ports.get(key)) is None:
         raise InvalidArguments(f"there is no {side} {key!r}; the {side}s are {list(ports)}")
@@ -227,8 +249,6 @@ def _fetch(
     source = result if isinstance(result, RemoteTensor) else wire.decode_array(result)
     if destination is None:
         destination = np.empty(source.shape, source.dtype)
-    elif not isinstance(destination, np.ndarray) or not destination.flags.writeable:
-        raise InvalidArguments(f"`into` needs a writeable array or a resident tensor for {port.label}")
     elif destination.dtype != source.dtype:
         raise InvalidDataType(f"{port.label} is {source.dtype}, but its array in `into` is {destination.dtype}")
     elif destination.shape != source.shape:

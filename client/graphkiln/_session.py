@@ -5,10 +5,14 @@ from __future__ import annotations
 import collections
 import contextlib
 import itertools
+import math
+import numbers
+import os
 import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
 import grpc
 
@@ -17,16 +21,23 @@ from .v1.service_pb2 import Cancel, SessionRequest, SessionResponse
 
 # Chunks of an upload that may wait to be sent. This bounds the memory that one takes.
 CHUNKS_IN_FLIGHT = 4
+# An item for each chunk of one upload that has been sent. A Semaphore would do, but Ctrl-C can leave that locked.
+Room: TypeAlias = queue.SimpleQueue[None]
 _BROKEN_STREAM = {
     grpc.StatusCode.RESOURCE_EXHAUSTED: errors.Overloaded,
     grpc.StatusCode.UNAUTHENTICATED: errors.Unauthenticated,
 }
 
 
+def _end_of(timeout: object) -> float | None:
+    if not isinstance(timeout, (float, int, numbers.Real)) or math.isnan(timeout):
+        raise errors.InvalidArguments(f"a timeout must be a number of seconds or None, not {timeout!r}")
+    return time.monotonic() + seconds if (seconds := float(timeout)) < threading.TIMEOUT_MAX else None
+
+
 class Deadline:
     def __init__(self, timeout: float | None) -> None:
-        self._timeout = timeout
-        self._end = None if timeout is None else time.monotonic() + timeout
+        self._timeout, self._end = timeout, None if timeout is None else _end_of(timeout)
 
     def remaining(self) -> float | None:
         if self._end is None:
@@ -45,10 +56,9 @@ class Session:
         # Filled by finalizers, which may run on any thread at any time, so these take no lock.
         self.freed_handles: collections.deque[int] = collections.deque()
         self.freed_executables: collections.deque[str] = collections.deque()
-        self._address = address
+        self._address, self._process_id = address, os.getpid()
         self._ids = itertools.count(1)
-        self._outgoing: queue.SimpleQueue[tuple[bytes, bool] | None] = queue.SimpleQueue()
-        self._room = threading.Semaphore(CHUNKS_IN_FLIGHT)
+        self._outgoing: queue.SimpleQueue[tuple[bytes, Room | None] | None] = queue.SimpleQueue()
         self._receivers: dict[int, Callable[[SessionResponse | errors.Error], None]] = {}
         is_local = address.startswith(("unix:", "localhost:", "127.", "[::1]"))
         # A pool of its own, so that a new session does not inherit an old one's wait before reconnecting.
@@ -61,10 +71,10 @@ class Session:
         threading.Thread(target=self._read, name="graphkiln replies", daemon=True).start()
 
     def _requests(self) -> Iterator[bytes]:
-        for data, is_chunk in iter(self._outgoing.get, None):
+        for data, room in iter(self._outgoing.get, None):
             yield data
-            if is_chunk:
-                self._room.release()
+            if room:
+                room.put(None)
 
     def _read(self) -> None:
         failure: errors.Error = errors.Unavailable(f"the server at {self._address} ended the connection")
@@ -74,11 +84,12 @@ class Session:
         except grpc.RpcError as error:
             kind = _BROKEN_STREAM.get(error.code(), errors.Unavailable)
             failure = kind(f"the connection to {self._address} failed: {error.details()}")
-        self.failure = self.failure or failure
-        self._outgoing.put(None)
-        self._room.release(1 << 20)
-        for receiver in list(self._receivers.values()):
-            receiver(self.failure)
+        finally:
+            self.failure = self.failure or failure
+            self.hang_up()
+            for receiver in list(self._receivers.values()):
+                receiver(self.failure)
+            self._channel.close()
 
     def _discard(self, response: SessionResponse | errors.Error) -> None:
         """Nobody waits for this reply any longer, so free what it brought."""
@@ -87,7 +98,7 @@ class Session:
             self.freed_handles.extend([response.upload.tensor.handle] * response.upload.tensor.new)
             self.freed_executables.extend(filter(None, [response.compile.compiled.id]))
 
-    def _send(self, request: SessionRequest, is_chunk: bool = False) -> None:
+    def _send(self, request: SessionRequest, room: Room | None = None) -> None:
         for freed, field in ((self.freed_handles, "handles"), (self.freed_executables, "executable_ids")):
             if freed:
                 with contextlib.suppress(IndexError):
@@ -96,7 +107,7 @@ class Session:
         data = request.SerializeToString()
         if len(data) > wire.MAX_MESSAGE_BYTES:
             raise errors.Overloaded(f"the request has {len(data)} bytes, over the limit of {wire.MAX_MESSAGE_BYTES}")
-        self._outgoing.put((data, is_chunk))
+        self._outgoing.put((data, room))
 
     def flush(self) -> None:
         """Send the frees that are waiting for a request to ride on."""
@@ -107,17 +118,20 @@ class Session:
         request: SessionRequest,
         deadline: Deadline,
         *,
-        chunks: Iterable[SessionRequest] = (),
+        chunks: Iterable[SessionRequest] | None = None,
         on_reply: Callable[[SessionResponse], None] | None = None,
     ) -> SessionResponse:
         """Send `request` and then `chunks`, and return the last reply. `on_reply` sees each as it comes."""
         inbox: queue.SimpleQueue[SessionResponse | errors.Error] = queue.SimpleQueue()
+        room = None if chunks is None else Room()
 
         def receive(reply: SessionResponse | errors.Error) -> None:
             if isinstance(reply, SessionResponse) and on_reply and not reply.HasField("error"):
                 on_reply(reply)
             if isinstance(reply, errors.Error) or not reply.more:
                 inbox.put(reply)
+                if room:
+                    room.put(None)
 
         number = request.id = next(self._ids)
         request.timeout_seconds = deadline.remaining() or 0
@@ -126,13 +140,17 @@ class Session:
             if self.failure:
                 receive(self.failure)
             self._send(request)
-            for chunk in itertools.takewhile(lambda _: inbox.empty(), chunks):
-                if not self._room.acquire(timeout=deadline.remaining()):
-                    raise deadline.exceeded()
-                chunk.id = number
-                self._send(chunk, is_chunk=True)
+            if chunks and room:
+                for count, chunk in enumerate(itertools.takewhile(lambda _: inbox.empty(), chunks)):
+                    if count >= CHUNKS_IN_FLIGHT:
+                        room.get(timeout=deadline.remaining())
+                    chunk.id = number
+                    self._send(chunk, room)
             reply = inbox.get(timeout=deadline.remaining())
         except BaseException as error:
+            self._receivers[number] = self._discard
+            if not inbox.empty():
+                self._discard(inbox.get())
             self._send(SessionRequest(id=number, cancel=Cancel()))
             raise deadline.exceeded() if isinstance(error, queue.Empty) else error from None
         finally:
@@ -143,6 +161,11 @@ class Session:
             raise errors.BY_REASON.get(reply.error.reason, errors.Error)(reply.error.message)
         return reply
 
+    def hang_up(self) -> None:
+        """Ask no more, so that the server ends the stream. It takes no lock, and so suits a finalizer."""
+        self._outgoing.put(None)
+
     def close(self) -> None:
         self.failure = errors.Unavailable("the client is closed")
-        self._channel.close()
+        if os.getpid() == self._process_id:  # A forked child must leave its parent's connection alone.
+            self._channel.close()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,15 +31,16 @@ def upload(
         header.handle = handle
     first = SessionRequest(upload=UploadRequest(tensor=header, constant=constant, chunk=next(pieces)))
     rest = (SessionRequest(upload=UploadRequest(chunk=piece)) for piece in pieces)
-    return session.call(first, deadline, chunks=rest).upload.tensor
+    return session.call(first, deadline, chunks=rest if array.nbytes > wire.CHUNK_BYTES else None).upload.tensor
 
 
 class RemoteTensor:
     """A tensor on the server. It is freed when it is collected, and is lost if the connection is."""
 
-    __slots__ = ("_handle", "_message", "_session")
+    __slots__ = ("_handle", "_message", "_owner", "_session")
 
-    def __init__(self, session: Session, message: graph_pb2.Tensor) -> None:
+    def __init__(self, session: Session, message: graph_pb2.Tensor, owner: object = None) -> None:
+        self._owner = owner  # Keeps the client, and so the connection, from being collected.
         self._session, self._message, self._handle = session, message, message.handle
 
     @property
@@ -62,7 +63,7 @@ class RemoteTensor:
         return self.download(np.empty(self.shape, self.dtype), Deadline(timeout))
 
     def download(self, array: NDArray[Any], deadline: Deadline) -> NDArray[Any]:
-        destination, done = array.reshape(-1).view(np.uint8).data, 0
+        destination, done = np.asarray(array).reshape(-1).view(np.uint8).data, 0
 
         def store(reply: SessionResponse) -> None:
             nonlocal done
@@ -90,6 +91,10 @@ class RemoteTensor:
         handle, self._handle = self._handle, 0
         if handle:
             self._session.freed_handles.append(handle)
+
+    def __reduce__(self) -> NoReturn:
+        # A second object with this handle would free the tensor when it was collected.
+        raise InvalidArguments(f"{self!r} cannot be copied or pickled; `numpy()` gives a copy of its data")
 
     def __repr__(self) -> str:
         return f"RemoteTensor({DataType(self._message.data_type)}{list(self.shape)})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,26 @@ from .types import MAX_RANK, DataType, Engine, FpmathMode, LayoutType, OpKind, P
 
 Dim: TypeAlias = int | str | None
 PortKey: TypeAlias = int | str
+T = TypeVar("T")
 
 # Longer names are cut short in messages.
 _LONGEST_NAME = 120
+
+
+def checked(value: T | None, kind: Any, what: str) -> T:
+    if value is None or not isinstance(value, kind):
+        raise InvalidArguments(f"{what} must be of type {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def checked_items(values: Iterable[T] | bool, kind: Any, what: str) -> list[T]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InvalidArguments(f"{what} must be a list or the like, not one {type(values).__name__}")
+    items = list(values)
+    for item in items:
+        if not isinstance(item, kind):
+            raise InvalidArguments(f"{what} cannot hold a value of type {type(item).__name__}")
+    return items
 
 
 def _checked_id(value: Any) -> int:
@@ -64,13 +81,14 @@ class LogicalTensor:
         property_type: PropertyType | str = PropertyType.undef,
         name: str = "",
     ) -> None:
-        self.id, self.layout_id, self.name = _checked_id(id), _checked_id(layout_id), name
+        self.id, self.layout_id, self.name = _checked_id(id), _checked_id(layout_id), checked(name, str, "a name")
         self.dtype, self.layout_type = DataType(dtype), LayoutType(layout_type)
         self.property_type = PropertyType(property_type)
-        self.shape = None if shape is None else tuple(map(_dim, shape))
+        self.shape = None if shape is None else tuple(map(_dim, checked_items(shape, object, "a shape")))
         if len(self.shape or ()) > MAX_RANK:
             raise InvalidArguments(f"{self.label} has rank {len(self.shape or ())}, over the limit of {MAX_RANK}")
-        given = [] if strides is None or self.layout_type is not LayoutType.strided else list(map(_dim, strides))
+        steps = [] if strides is None else checked_items(strides, object, "strides")
+        given = list(map(_dim, steps)) if self.layout_type is LayoutType.strided else []
         known = tuple(step for step in given if isinstance(step, int))
         self.strides = known if known and len(known) == len(given) else self._dense_strides()
         if self.strides is not None and len(self.strides) != len(self.shape or ()):
@@ -140,9 +158,11 @@ class Op:
         name: str = "",
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
-        self.id, self.name = _checked_id(id), name
+        self.id, self.name = _checked_id(id), checked(name, str, "a name")
         self.kind = kind if isinstance(kind, Operator) else OpKind(kind)
-        self.inputs, self.outputs, self.attributes = list(inputs), list(outputs), dict(attributes or {})
+        self.inputs = checked_items(inputs, LogicalTensor | None, "an op's inputs")
+        self.outputs = checked_items(outputs, LogicalTensor | None, "an op's outputs")
+        self.attributes = dict(checked(attributes or {}, Mapping, "an op's attributes"))
 
     def add_input(self, tensor: LogicalTensor | None) -> None:
         self.inputs.append(tensor)
@@ -189,8 +209,11 @@ class Graph:
         constants: Mapping[int, NDArray[Any]] | None = None,
     ) -> None:
         self.engine, self.fpmath_mode, self.fpmath_applies_to_integers = Engine(engine), FpmathMode(fpmath_mode), False
-        self.ops, self.inputs, self.outputs = [op.copy() for op in ops], list(inputs), list(outputs)
-        self.constants, self.is_finalized = dict(constants or {}), False
+        self.ops = [op.copy() for op in checked_items(ops, Op, "a graph's ops")]
+        self.inputs = checked_items(inputs, LogicalTensor, "a graph's inputs")
+        self.outputs = checked_items(outputs, LogicalTensor, "a graph's outputs")
+        given = {} if constants is None else checked(constants, Mapping, "a graph's constants")
+        self.constants, self.is_finalized = {_checked_id(port): array for port, array in given.items()}, False
 
     def _check_open(self) -> None:
         if self.is_finalized:
@@ -198,7 +221,7 @@ class Graph:
 
     def add_op(self, op: Op) -> None:
         self._check_open()
-        self.ops.append(op.copy())
+        self.ops.append(checked(op, Op, "an op").copy())
 
     def set_fpmath_mode(self, mode: FpmathMode | str, apply_to_int: bool = False) -> None:
         self._check_open()

@@ -127,6 +127,8 @@ def _decode_attribute(message: messages.Attribute) -> Any:
             return None
         case "tensor":
             return decode_array(message.tensor)
+        case "graph" if message.graph.constants:
+            raise Unimplemented("a nested graph cannot have constants of its own: give them to the outermost graph")
         case "graph":
             return decode_graph(message.graph)
         case kind:
@@ -144,7 +146,7 @@ def _encode_op(op: Op) -> messages.Op:
     for name, value in op.attributes.items():
         try:
             message.attributes[name].CopyFrom(_encode_attribute(value))
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise InvalidGraphOp(f"{op.label}: attribute {name}: {error}") from None
     return message
 

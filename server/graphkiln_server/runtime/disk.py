@@ -11,8 +11,10 @@ import itertools
 import logging
 import os
 import pickle
+import shutil
 import struct
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 
 MAX_BYTES = 16 << 30
 SUFFIX = ".kiln"
+# An unfinished write that is this old was left by a server that was killed.
+ABANDONED_SECONDS = 3600
 _HEADER = struct.Struct("<16s16sQ")  # The checksums of the pickle and of the buffers, and the pickle's length.
 
 
@@ -66,10 +70,12 @@ class DiskCache:
 
     def write(self, key: str, value: Any, buffers: Sequence[Buffer] = ()) -> None:
         description = pickle.dumps((value, [len(buffer.bytes) for buffer in buffers]))
+        if len(description) + sum(len(buffer.bytes) for buffer in buffers) > MAX_BYTES:
+            return  # It would push out every other file, and then go itself.
         try:
             if not self._is_usable():
                 return
-            with tempfile.TemporaryDirectory(dir=self._folder) as unfinished:
+            with tempfile.TemporaryDirectory(prefix="unfinished-", dir=self._folder) as unfinished:
                 with (path := Path(unfinished, key)).open("wb") as file:
                     sums = xxhash.xxh3_128_digest(key.encode() + description), _checksum(buffers)
                     file.writelines([_HEADER.pack(*sums, len(description)), description])
@@ -81,6 +87,10 @@ class DiskCache:
 
     def _evict(self) -> None:
         """The least recently used files go first."""
+        for folder in self._folder.glob("unfinished-*"):
+            with contextlib.suppress(OSError):  # Its writer may finish meanwhile.
+                if time.time() - folder.stat().st_mtime > ABANDONED_SECONDS:
+                    shutil.rmtree(folder)
         files = sorted(((path.stat(), path) for path in self._folder.glob(f"*{SUFFIX}")), key=lambda f: -f[0].st_mtime)
         for total, (_, path) in zip(itertools.accumulate(status.st_size for status, _ in files), files, strict=True):
             if total > MAX_BYTES:

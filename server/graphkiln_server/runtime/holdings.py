@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import secrets
 import threading
+import time
 from collections.abc import Iterable, MutableMapping
 
 import cachetools
@@ -33,6 +34,16 @@ class Holdings:
         self.executables: dict[str, Executable] = {}
         # From a random start, so that a handle from another session or server is not one of these.
         self._next_handle = secrets.randbits(62) + 1
+        if not owned:
+            threading.Thread(target=self._expire, name="expiry", daemon=True).start()
+
+    def _expire(self) -> None:
+        """The cache drops what has expired only when it is used, and no further call may come."""
+        assert isinstance(self._arrays, cachetools.TTLCache)
+        while True:
+            time.sleep(UNOWNED_SECONDS / 10)
+            with self._lock:
+                self._arrays.expire()
 
     def __len__(self) -> int:
         with self._lock:

@@ -32,6 +32,8 @@ class Execution:
         self._donated = frozenset(request.donate)
         if stray := self._keep.union(self._into).difference(self._outputs):
             raise InvalidArguments(f"tensor {min(stray)} is not an output of this executable")
+        if self._into and len(set(self._into.values())) < len(self._into):
+            raise InvalidArguments("two outputs cannot be stored in one resident tensor")
         if stray := set(self._donated).difference(self._inputs):
             raise InvalidArguments(f"tensor {min(stray)} is not an input of this executable, and cannot be donated")
 
@@ -53,7 +55,8 @@ class Execution:
         for port, handle in self._into.items():
             self._holdings.check_fit(handle, *values[port][:2])
         if self._donated:
-            self._holdings.free((tensor.handle for tensor in self._request.inputs if tensor.id in self._donated), ())
+            handles = {tensor.handle for tensor in self._request.inputs if tensor.id in self._donated}
+            self._holdings.free(handles.difference(self._into.values()), ())
         room = wire.CHUNK_BYTES
         for port in self._outputs:
             array = values[port]

@@ -15,7 +15,8 @@ MAX_MESSAGE_BYTES = 2000
 
 def as_error(exception: Exception) -> Error:
     if isinstance(exception, Error):
-        return exception
+        # Its frames hold the call's tensors, and often the error itself, which would leave them to the collector.
+        return exception.with_traceback(None)
     if isinstance(exception, MemoryError):
         return OutOfMemory("the server ran out of memory")
     log.error("a call failed", exc_info=exception)
