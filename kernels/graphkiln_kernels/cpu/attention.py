@@ -13,7 +13,7 @@ from ..ir.tensors import Attention, Contraction, Private, map_over
 from .control import loop, pieces, when
 from .kernel import Kernel
 from .maps import Nest
-from .products import Epilogue, Panel, Rows, Share, join_rows, packed_right, panel_width
+from .products import Epilogue, Panel, Rows, Share, join_rows, packed_right, padding_run, panel_width
 from .scope import Scope
 from .tiles import Tile
 from .values import Pointer, Value
@@ -50,6 +50,7 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
     raw, weights = (kernel.scratch(F32, height * row_step) for _ in range(2))
     query_table, weight_table = kernel.scratch(S64, queries.tap_count * height), kernel.scratch(S64, height)
     sums = kernel.scratch(F32, height * value_width)
+    padding = padding_run(kernel, queries) if queries.bounds else None
     with loop(scope.size(height)) as row:
         weight_table[row] = (weights + row * scope.size(row_step)).address
 
@@ -59,7 +60,7 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
             return inner.bind(row_index, share.first_row + group.first + row)
 
         with loop(group.length) as row:
-            queries.fill_table(at_row(scope, row), query_table + row, height, None)
+            queries.fill_table(at_row(scope, row), query_table + row, height, padding)
         with _panels(scope, key.extent, key_width) as (inner, panel), pieces(group.length, target.tile_rows) as tile:
             Tile(
                 left=query_table + tile.first,

@@ -48,7 +48,7 @@ def packed_right(contraction: Contraction, batch: Sequence[Index], target: Targe
 
 
 def _byte_in_word(byte: scalars.Scalar, place: int) -> scalars.Scalar:
-    widened = scalars.apply(Operation.CAST, scalars.apply(Operation.CAST, byte, dtype=U8), dtype=S32)
+    widened = scalars.cast(scalars.cast(byte, U8), S32)
     return scalars.apply(Operation.MULTIPLY, widened, scalars.literal(256**place, S32))
 
 

@@ -67,11 +67,26 @@ def of_sizes(operation: Operation, operands: Sequence[Size]) -> Size | None:
             return sizes.divide(a, b)
         case Operation.REMAINDER, [a, b] if is_nonnegative(a) and is_nonnegative(b - 1):
             return sizes.remainder(a, b)
+        case (
+            Operation.MAXIMUM | Operation.MINIMUM,
+            [int(bound), sizes.Symbolic() as size] | [sizes.Symbolic() as size, int(bound)],
+        ) if abs(bound) >> 62:
+            # This is how exporters say "no limit".
+            return size if (bound > 0) == (operation is Operation.MINIMUM) else bound
         case Operation.MAXIMUM, [a, b]:
             return sizes.maximum(a, b)
         case Operation.MINIMUM, [a, b]:
             return sizes.minimum(a, b)
     return None
+
+
+def fits_in_s32(size: Size) -> bool:
+    """A graph that keeps a count in 32 bits says that it fits. Arithmetic on positions, such as a hash, may wrap."""
+    scales = [abs(scale) for monomial, scale in sizes.terms(size).items() if monomial]
+    if not sizes.indices_in(size):
+        return max(scales, default=0) <= 1 << 16
+    is_position = max(scales) == 1 and max(map(len, sizes.terms(size))) == 1 and not sizes.nesting(size)
+    return is_position or (is_nonnegative(size + 2**31) and is_nonnegative(2**31 - 1 - size))
 
 
 def compare_sizes(operation: Operation, a: Size, b: Size) -> bool | None:

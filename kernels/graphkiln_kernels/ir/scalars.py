@@ -229,7 +229,9 @@ def as_size(scalar: Scalar) -> Size | None:
     match scalar:
         case Literal() if scalar.dtype.kind in "iu":
             return int(scalar.value)
-        case SizeValue(size) | Apply(Operation.CAST, _, (SizeValue(size),)) if scalar.dtype in (S32, S64):
+        case SizeValue(size):
+            return size
+        case Apply(Operation.CAST, dtype, (SizeValue(size),)) if dtype == S32 and folding.fits_in_s32(size):
             return size
     return None
 

@@ -335,7 +335,7 @@ def _bound_atom(atom: Atom, upper: bool) -> Size | None:
         return 0
     assert isinstance(atom, Quotient | Extreme)
     left, right = _bound(atom.left, upper), _bound(atom.right, upper)
-    if left is None or right is None:
+    if left is None or right is None or (isinstance(atom, Quotient) and indices_in(atom.right)):
         return None
     return divide(left, right) if isinstance(atom, Quotient) else _extreme(atom.larger, left, right)
 

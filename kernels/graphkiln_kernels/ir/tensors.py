@@ -158,7 +158,7 @@ class Computed(Tensor):
 
     @property
     def position(self) -> Shape:
-        return tuple(index.position for index in self.indices)
+        return positions(self.indices)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -215,7 +215,7 @@ class Contraction(Computed):
 
     The last axis is the columns, which `left` does not depend on. Of the others, those that `right`
     depends on are the batch, and the rest are rows. The last index of `depth` is the fastest.
-    The operands are both f32, or are u8 and s8 with sums in s32.
+    The operands are both f32, or both s32. A pass makes the latter u8 and s8, or else a map.
     """
 
     depth: tuple[Index, ...]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 
 from . import scalars, sizes, storage
 from .program import Program
 from .scalars import BOOLEAN, S64, Accumulated, Apply, Inside, Load, Lookup, Operation, Reduce, Scalar
 from .tensors import Attention, Computed, Contraction, Input, Map, Tensor
+
+# A tensor never changes, so one that a pass leaves alone needs no second look.
+_SOUND: weakref.WeakSet[Tensor] = weakref.WeakSet()
 
 
 class BrokenInvariantError(Exception):
@@ -16,7 +20,8 @@ class BrokenInvariantError(Exception):
 
 def verify(program: Program, after: str) -> None:
     for tensor in program.tensors:
-        problems = list(_check_tensor(tensor))
+        problems = [] if tensor in _SOUND else list(_check_tensor(tensor))
+        _SOUND.add(tensor)
         if isinstance(tensor, Input) and tensor not in program.inputs:
             problems.append("it is not among the program's inputs")
         if problems:

@@ -50,8 +50,11 @@ def _attention_ending_in(mixture: Contraction, private: set[Tensor]) -> Attentio
     if len(rows) != 1 or sizes.product(source.shape[:-1]) != sizes.product(mixture.shape[:-1]):
         return None
     [row] = rows
-    if not all(sizes.indices_in(place) <= row_indices for place in row):
-        return None
+    # Rows that are read under a condition, as padded ones are, may not exist.
+    for place, extent in zip(row, source.shape, strict=False):
+        exists = sizes.is_nonnegative(place) and sizes.is_nonnegative(extent - 1 - place)
+        if not exists or not sizes.indices_in(place) <= row_indices:
+            return None
 
     column, values = Index(key.extent), dict(zip(source.indices, row, strict=False))
     scores = dataclasses.replace(

@@ -24,7 +24,7 @@ def constant_tensors(program: Program) -> set[Tensor]:
 
 
 def expansions(program: Program, constants: set[Tensor]) -> set[Tensor]:
-    """The large constants that are made from smaller ones, such as dequantised weights. They are never stored."""
+    """The large constants that are made from smaller ones, such as dequantised weights."""
     stored_bytes: dict[Tensor, int] = {}
     found: set[Tensor] = set()
     for tensor in (tensor for tensor in program.tensors if tensor in constants):

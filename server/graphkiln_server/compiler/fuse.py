@@ -3,6 +3,9 @@
 There is no list of patterns. A view always moves into its readers. Any other map moves into its
 one reader if that repeats no work, or if it is a statistic that the reader can compute once for
 each row. A contraction then takes the map that reads it as its epilogue.
+
+A contraction's operands take less: padding on the left, and on the right whatever packing can
+compute. Compressed constants are expanded by each reader that can.
 """
 
 from __future__ import annotations
@@ -46,11 +49,11 @@ class Read:
     kernel: Computed
     role: Role
     loops: frozenset[Index]  # It runs once for each value of these.
-    conditional: bool = False
+    branches: tuple[tuple[Scalar, int], ...] = ()  # The choices and lookups that it is inside, and on which side.
     depth: int = 0
 
 
-Reads: TypeAlias = dict[tuple[Tensor, Role, Load], Read]
+Reads: TypeAlias = dict[tuple[Tensor, object, Load], Read]
 
 
 @dataclass
@@ -69,22 +72,18 @@ class Decisions:
             return
         seen.add((scalar, read))
         if isinstance(scalar, Load):
-            key = (read.kernel, read.role, scalar)
+            # A value is computed once for all the places in one branch that need it.
+            key = (read.kernel, (read.role, read.branches), scalar)
             other = self.reads[scalar.tensor].setdefault(key, read)
-            # A value is computed once for all the places that need it, unless they are under a condition.
-            self.reads[scalar.tensor][key] = dataclasses.replace(
-                min(read, other, key=lambda r: len(r.loops)),
-                conditional=read.conditional or other.conditional,
-                depth=max(read.depth, other.depth),
-            )
+            outermost = min(read, other, key=lambda r: len(r.loops))
+            self.reads[scalar.tensor][key] = dataclasses.replace(outermost, depth=max(read.depth, other.depth))
         elif isinstance(scalar, scalars.Reduce):
             self.reducing.add(read.kernel)
             self.note(scalar.body, dataclasses.replace(read, loops=read.loops | set(scalar.indices)), seen)
         else:
-            guarded = dataclasses.replace(read, conditional=True)
             for number, child in enumerate(scalar.children):
-                chosen = isinstance(scalar, Inside) or (isinstance(scalar, Lookup) and number == 1)
-                self.note(child, guarded if chosen else read, seen)
+                branches = (*read.branches, (scalar, number)) if isinstance(scalar, Inside | Lookup) else read.branches
+                self.note(child, dataclasses.replace(read, branches=branches), seen)
 
 
 def fuse(program: Program) -> Program:
@@ -177,7 +176,7 @@ def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, decisions: Decis
         loops = read.loops
         if _repeats_work(tensor, key[2], read):
             loops = key[2].free
-            hoistable = is_statistic and not read.conditional and loops <= set(kernel.indices)
+            hoistable = is_statistic and not read.branches and loops <= set(kernel.indices)
             if (
                 not hoistable
                 or decisions.rows.get(kernel, loops) != loops
@@ -223,7 +222,7 @@ def _take_epilogue(tensor: Contraction, decisions: Decisions) -> bool:
     if len(reads) != 1:
         return False
     [((reader, _, load), read)] = reads.items()
-    if not isinstance(reader, Map) or read.conditional or reader in decisions.reducing or reader in decisions.epilogues:
+    if not isinstance(reader, Map) or read.branches or reader in decisions.reducing or reader in decisions.epilogues:
         return False
     inverse = _invert(load, reader)
     if inverse is None:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphkiln_kernels.cpu.products import WORD_BYTES
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import (
@@ -35,18 +36,12 @@ from graphkiln_kernels.ir.sizes import Index, Shape
 from graphkiln_kernels.ir.tensors import Computed, Contraction, Map, Tensor
 
 S8: DType = np.dtype(np.int8)
-# A tile takes this many steps of the depth at once.
-GROUP = 4
 # Past this, a sum that was a float might not fit in 32 bits.
 DEEPEST_SUM = 1 << 15
 
 _add, _subtract, _multiply = (
     functools.partial(scalars.apply, operation) for operation in (Operation.ADD, Operation.SUBTRACT, Operation.MULTIPLY)
 )
-
-
-def _cast(value: Scalar, dtype: DType) -> Scalar:
-    return scalars.apply(Operation.CAST, value, dtype=dtype)
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,9 @@ class Affine:
         if self.stored.dtype == dtype:
             return self
         shift = scalars.literal(128 if dtype == U8 else -128, S32)
-        return Affine(_cast(_add(_cast(self.stored, S32), shift), dtype), _add(self.zero, shift), self.scale)
+        return Affine(
+            scalars.cast(_add(scalars.cast(self.stored, S32), shift), dtype), _add(self.zero, shift), self.scale
+        )
 
 
 def use_integer_products(program: Program) -> Program:
@@ -93,7 +90,7 @@ def _match(body: Scalar, affine: dict[Tensor, Affine]) -> Affine | None:
         case Inside(bounds, value, Literal() as fill) if not any(fill.bits):
             # Zeros around the values are zero points around the bytes.
             if (inner := _match(value, affine)) and not inner.zero.free and not inner.scale.free:
-                stored = scalars.inside(bounds, inner.stored, _cast(inner.zero, inner.stored.dtype))
+                stored = scalars.inside(bounds, inner.stored, scalars.cast(inner.zero, inner.stored.dtype))
                 return dataclasses.replace(inner, stored=stored)
         case Apply(Operation.CAST, dtype, (Load() as stored,)) if dtype in (S32, F32) and stored.dtype in (U8, S8):
             return Affine(stored, zero, one)
@@ -137,13 +134,13 @@ def _integer_product(product: Contraction, affine: dict[Tensor, Affine]) -> Tens
     nothing = scalars.literal(0, S32)
     # Each correction comes before the product, so that fusion meets the product first and makes this its epilogue.
     for zero, term in (
-        (left.zero, _subtract(_cast(right.stored, S32), right.zero)),
-        (right.zero, _cast(left.stored, S32)),
+        (left.zero, _subtract(scalars.cast(right.stored, S32), right.zero)),
+        (right.zero, scalars.cast(left.stored, S32)),
     ):
         if zero is not nothing:
             total = _add(_multiply(sum_of(term), _subtract(nothing, zero)), total)
     if product.dtype == F32:
-        total = _multiply(_cast(total, F32), _multiply(left.scale, right.scale))
+        total = _multiply(scalars.cast(total, F32), _multiply(left.scale, right.scale))
     return _fresh(product.indices, total, product)
 
 
@@ -162,11 +159,11 @@ def _in_whole_groups(product: Contraction, source: Load, stored: Scalar, right: 
     assert isinstance(source.tensor, Computed)
     *taps, channel = product.depth
     indices, position, padded = list(source.tensor.indices), list(source.position), channel
-    if sizes.remainder(channel.extent, GROUP) != 0:
+    if sizes.remainder(channel.extent, WORD_BYTES) != 0:
         axis = next((axis for axis, place in enumerate(position) if place == channel), None)
         if axis is None or source.tensor.shape[axis] != channel.extent or position.count(channel) > 1:
             return None
-        padded, wider = (Index(sizes.round_up(channel.extent, GROUP)) for _ in range(2))
+        padded, wider = (Index(sizes.round_up(channel.extent, WORD_BYTES)) for _ in range(2))
         stored = _padded(stored, indices[axis], wider)
         right, indices[axis], position[axis] = _padded(right, channel, padded), wider, padded
     left = Load(_fresh(indices, stored, product), tuple(position))

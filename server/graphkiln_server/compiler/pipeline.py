@@ -36,11 +36,11 @@ Observer: TypeAlias = Callable[[str, Program], None]
 def passes(target: Target, donated: frozenset[int]) -> dict[str, Pass]:
     return {
         "merge_equal": merge_equal,
-        "guard_overflow": guard_overflow,  # Before fusion adds the divisions of its own addresses.
         "use_integer_products": use_integer_products,  # Before fusion, which makes its corrections an epilogue.
         "separate_outputs": separate_outputs,  # After merging, which can make two outputs one.
         "fuse": fuse,
         "shorten_requantization": shorten_requantization,
+        "guard_overflow": guard_overflow,  # After fusion, which turns arithmetic on positions into sizes.
         "fuse_attention": fuse_attention,  # After fusion has made each softmax one map.
         "extend_in_place": lambda program: extend_in_place(program, donated),
         "assign_layouts": assign_layouts,  # After fusion: only what reaches memory has a layout.

@@ -79,7 +79,8 @@ class _Handover:
 
     def _pass_on(self, number: int, tensor: tensors.Tensor) -> Source:
         dtype = DataType.of(tensor.dtype)
-        if not isinstance(tensor, tensors.Constant) and tensor.elements is None:
+        varies = not all(isinstance(size, int) for size in tensor.shape)
+        if varies or (not isinstance(tensor, tensors.Constant) and tensor.elements is None):
             return self._store(number, tensor)
         shape = tuple(map(sizes.estimate, tensor.shape))
         if isinstance(tensor, tensors.Constant):

@@ -9,7 +9,7 @@ from graphkiln_kernels.ir.scalars import BOOLEAN
 from graphkiln_kernels.ir.sizes import Shape, Size
 
 from ..library import borders, views
-from ..library.context import positive_or_concrete, same_size
+from ..library.context import positive_or_concrete, presume, same_size
 from ..library.tensor import MAX_ELEMENTS, Operand, Tensor, common_type, full
 from ..schema import Count, Integers
 from .common import INDICES, Flag, op
@@ -19,6 +19,8 @@ BORDERS = {"edge": borders.nearest, "reflect": borders.mirrored, "wrap": borders
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "wrap"]
 BlockOrder: TypeAlias = Literal["DCR", "CRD"]
+
+DEEPEST_CLAMP = 4
 
 
 @op("Shape", since=1)
@@ -232,11 +234,19 @@ def _slice(
         extent, backwards = data.shape[axis], int(step < 0)
         start = _clamped(first, extent, 0, extent - backwards)
         stop = _clamped(last, extent, -backwards, extent - backwards)
-        data = views.strided_slice(data, axis, start, views.step_count(start, stop, step), step)
+        distance = _held(start - stop if backwards else stop - start, 0)
+        data = views.strided_slice(data, axis, start, sizes.ceiling(distance, abs(step)), step)
     return data
 
 
 def _clamped(place: Size, extent: Size, low: Size, high: Size) -> Size:
     if isinstance(place, int) and abs(place) >= MAX_ELEMENTS:
         return high if place > 0 else sizes.minimum(low, high)  # How exporters say "to the end".
-    return sizes.minimum(sizes.maximum(views.from_end(place, extent), low), high)
+    return _held(_held(views.from_end(place, extent), low), high, above=False)
+
+
+def _held(usual: Size, limit: Size, *, above: bool = True) -> Size:
+    """Each clamp of a clamped size would double its length, so past a few the limit is presumed out of reach."""
+    if sizes.nesting(usual - limit) < DEEPEST_CLAMP:
+        return (sizes.maximum if above else sizes.minimum)(usual, limit)
+    return usual if presume(usual - limit if above else limit - usual) else limit
