@@ -75,6 +75,13 @@ def test_a_loop_carries_a_value_that_grows_and_stacks_another(client, random):
     )
 
 
+def test_a_loop_of_no_steps_stacks_nothing_of_the_right_type_and_shape(client):
+    text = """(int64 most, int32[3] x) => (y) {
+        y = Loop<body = step (int64 i, bool go) => (bool on, int32[3] s) { on = Identity(go) s = Neg(x) }>(most, yes)
+    }"""
+    assert_agrees_with_peer(client, onnx_model(text, yes=np.True_), {"most": np.array(0), "x": np.int32([1, 2, 3])})
+
+
 def test_scan(client, random):
     text = """(float[3] start, float[3, n] x) => (last, all) {
         last, all = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], scan_output_axes=[-1],

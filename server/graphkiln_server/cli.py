@@ -24,9 +24,9 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 PARENT_POLL_SECONDS = 0.1
 CACHE_FOLDER = platformdirs.user_cache_path("graphkiln")
-# glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD. Freed tensors and chunks then stay in the heap,
-# where the next call finds pages that are already mapped.
-MALLOC_SETTINGS = {-3: 32 << 20, -1: 128 << 20}
+# glibc's M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_ARENA_MAX. Freed tensors and chunks then stay in
+# one heap, where the next call, on whichever thread, finds pages that are already mapped.
+MALLOC_SETTINGS = {-3: 32 << 20, -1: 128 << 20, -8: 1}
 
 
 @app.command()

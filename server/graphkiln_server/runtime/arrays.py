@@ -62,9 +62,7 @@ class Array(NamedTuple):
 
 
 def stack(arrays: Sequence[Array]) -> Array:
-    """Along a new first axis. No step leaves nothing to take a type from, so that gives an empty f32."""
-    if not arrays:
-        return Array(DataType.f32, (0,), Buffer.allocate(0, "nothing"))
+    """Along a new first axis."""
     first = arrays[0]
     if other := next((array for array in arrays if array[:2] != first[:2]), None):
         raise InvalidShape(f"a loop cannot stack the results {first} and {other} of its steps")

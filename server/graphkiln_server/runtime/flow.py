@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidShape
+from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidShape, Unimplemented
 from graphkiln.types import DataType
 from graphkiln_kernels.ir.sizes import Symbolic, evaluate
 
@@ -52,6 +52,10 @@ def find_variant(executable: Executable, values: Values, symbols: Symbols) -> tu
         if sizing := variant.size_for(values, symbols):
             return variant, sizing
     return None
+
+
+def _step_number(step: int) -> Array:
+    return Array(DataType.s64, (), Buffer.holding(step.to_bytes(8, "little"), "a step's number"))
 
 
 @dataclass(frozen=True)
@@ -103,12 +107,22 @@ class Flow:
         for step in itertools.count() if loop.most_steps is None else range(evaluate(loop.most_steps, dict(symbols))):
             if loop.stops and not carried[loop.carried[0][1]].buffer.bytes.any():
                 break
-            number = Array(DataType.s64, (), Buffer.holding(step.to_bytes(8, "little"), "a step's number"))
-            results = self.run(body, outer | carried | {loop.step: number}, symbols)
+            results = self.run(body, outer | carried | {loop.step: _step_number(step)}, symbols)
             carried = {read: results[written] for _, read, written, _ in loop.carried}
             for (written, _), parts in zip(loop.stacked, stacks, strict=True):
                 parts.append(results[written])
                 stacked_bytes += len(results[written].buffer.bytes) + STEP_OVERHEAD_BYTES
             check_size(2 * stacked_bytes, "a loop's results")
         last = {result: carried[read] for _, read, _, result in loop.carried}
+        if stacks and not stacks[0]:
+            return last | self._empty_stacks(body, loop, outer | carried | {loop.step: _step_number(0)}, symbols)
         return last | {result: stack(parts) for (_, result), parts in zip(loop.stacked, stacks, strict=True)}
+
+    def _empty_stacks(self, body: Executable, loop: Repeat, values: Values, symbols: Symbols) -> Values:
+        """After no steps, the results have the types and shapes that a first step would have given."""
+        variant, sizing = find_variant(body, values, symbols) or self._specialize(body, values, symbols, frozenset())
+        pairs = zip(variant.plan.outputs, sizing.outputs, strict=True)
+        empty = {port.id: Array(port.dtype, (0, *shape), Buffer.allocate(0, "nothing")) for port, (shape, _) in pairs}
+        if any(written not in empty for written, _ in loop.stacked):
+            raise Unimplemented("a loop ran no steps, and the shape of what it stacks depends on running one")
+        return {result: empty[written] for written, result in loop.stacked}
