@@ -157,6 +157,12 @@ def test_transpose_and_concat(each_target, random, order):
     np.testing.assert_array_equal(joined, np.concatenate([alone, y.transpose(order)], -1))
 
 
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_a_few_channels_are_moved_innermost(each_target, random, channels):
+    x = random(2, channels, 1061)
+    np.testing.assert_array_equal(run_op(each_target, "StaticTranspose", x, order=[0, 2, 1]), x.transpose(0, 2, 1))
+
+
 FUNCTIONS = {
     ("", "Exp", 17): np.exp,
     ("", "Log", 17): np.log,

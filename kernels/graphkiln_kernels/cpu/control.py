@@ -93,6 +93,15 @@ def when(condition: Value) -> Iterator[None]:
         yield
 
 
+def _loop_hints(module: Any) -> Any:
+    """LLVM may unroll a loop of known length. The others are short or unrolled already, and would only grow."""
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.runtime.disable")])
+    # A loop's node must name itself first, which llvmlite has no call for.
+    node = ir.values.MDValue(module, [], str(len(module.metadata)))
+    node.operands = (node, hint)
+    return node
+
+
 @contextlib.contextmanager
 def loop_while(condition: Callable[[], Value]) -> Iterator[None]:
     instructions = builder()
@@ -103,7 +112,8 @@ def loop_while(condition: Callable[[], Value]) -> Iterator[None]:
     instructions.position_at_end(body)
     with _region(instructions):
         yield
-    instructions.branch(head)
+    latch = instructions.branch(head)
+    latch.set_metadata("llvm.loop", _loop_hints(instructions.module))
     instructions.position_at_end(after)
 
 

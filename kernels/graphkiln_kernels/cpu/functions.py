@@ -179,6 +179,7 @@ OPERATIONS: dict[Operation, Callable[..., Value]] = {
     Operation.ADD: Value.__add__,
     Operation.SUBTRACT: Value.__sub__,
     Operation.MULTIPLY: Value.__mul__,
+    Operation.MULTIPLY_ADD: fma,
     Operation.DIVIDE: divide,
     Operation.REMAINDER: remainder,
     Operation.MAXIMUM: _keeping_nan(at_least),

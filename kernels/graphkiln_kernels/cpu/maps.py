@@ -51,6 +51,7 @@ class Nest:
     inner: list[Index]
     lane: Index | None = None
     across: Index | None = None  # With `lane`, it spans the squares that are transposed in registers.
+    interleaved: Index | None = None  # A short axis inside `lane`, such as the channels of a picture.
     counts: dict[Index, Size] = field(default_factory=dict)  # Where a loop stops short of its extent.
     stages: list[tuple[Private, Scalar, Pointer]] = field(default_factory=list)  # What `body` reads from scratch.
 
@@ -60,6 +61,8 @@ class Nest:
         offset = tensor.offset(tensor.position)
         indices, values = access.coalesce([tensor.indices[axis] for axis in tensor.order], tensor.body, offset)
         nest = Nest(scalars.substitute(tensor.body, values), sizes.substitute(offset, values), indices, [])
+        if _can_interleave(indices, nest, lanes) and not whole_rows:
+            nest.interleaved = indices.pop()
         lane = nest.lane = indices[-1] if indices and _suits_vectors(indices[-1], nest.body, lanes) else None
 
         # A statistic, such as a row's mean, is computed once for the elements that share it.
@@ -70,7 +73,9 @@ class Nest:
             nest.outer, nest.inner = [i for i in indices if i in shared], [i for i in indices if i not in shared]
         if lane in nest.outer:
             assert lane is not None
-            nest.across = None if scalars.reduces(nest.body) else _transposed_index(indices, nest.body, lanes)
+            nest.across = (
+                None if scalars.reduces(nest.body) or nest.interleaved else _transposed_index(indices, nest.body, lanes)
+            )
             span = panel_width or (lanes if statistics else 4 * lanes if nest.across else UNIT_ELEMENTS // 8)
             if nest.across:
                 nest.across = nest._split(nest.across, lanes)
@@ -147,6 +152,14 @@ class Nest:
                         self._emit_loops(scope, indices, value, scope.buffers[private], sizes.total(indices))
 
     def _emit_loops(self, scope: Scope, indices: Sequence[Index], body: Scalar, result: Pointer, offset: Size) -> None:
+        if not indices and self.interleaved:
+            parts = [
+                scalars.substitute(body, {self.interleaved: place})
+                for place in range(sizes.estimate(self.interleaved.extent))
+            ]
+            start = sizes.substitute(offset, {self.interleaved: 0})
+            scope.write_interleaved(result, start, [scope.evaluate(part) for part in parts])
+            return
         if not indices:
             scope.write(result, offset, scope.evaluate(body))
             return
@@ -154,7 +167,7 @@ class Nest:
         count = self.counts.get(index, index.extent)
         turned = self._load_squares(scope, body, scope.size(count)) if index is self.across else {}
         for scalar in _unconditional(body):
-            if scalar.free.isdisjoint(indices):
+            if scalar.free.isdisjoint([*indices, self.interleaved]):
                 scope.evaluate(scalar)
         if index is self.lane:
             for vector in scope.vectors(index, count, unroll=not rest):
@@ -198,6 +211,15 @@ def _unconditional(root: Scalar) -> list[Scalar]:
 
 def _is_short(index: Index, lanes: int) -> bool:
     return isinstance(index.extent, int) and 4 * index.extent <= lanes
+
+
+def _can_interleave(indices: Sequence[Index], nest: Nest, lanes: int) -> bool:
+    if len(indices) < 2 or scalars.reduces(nest.body):
+        return False
+    long, short = indices[-2:]
+    dense = (sizes.stride(nest.offset, long), sizes.stride(nest.offset, short)) == (short.extent, 1)
+    runs_along = any(access.stride(load, long) == 1 for load in scalars.loads(nest.body))
+    return dense and runs_along and short.extent in range(2, 5) and not _is_short(long, lanes)
 
 
 def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:

@@ -15,7 +15,20 @@ from ..ir.sizes import Extreme, Index, Quotient, Size, Symbolic
 from ..ir.tensors import Tensor
 from . import functions
 from .control import Variable, loop, when
-from .values import Operand, Pointer, Value, at_least, at_most, constant, first_lanes, fma, lift, ramp, select
+from .values import (
+    Operand,
+    Pointer,
+    Value,
+    at_least,
+    at_most,
+    constant,
+    first_lanes,
+    fma,
+    interleave,
+    lift,
+    ramp,
+    select,
+)
 
 # Up to this many vectors, straight-line code beats a loop.
 UNROLLED_VECTORS = 4
@@ -130,6 +143,13 @@ class Scope:
             (pointer + first).store(value.spread(self.lanes), self.lane.mask)
         else:
             pointer.scatter(self.size(offset).spread(self.lanes), value, self.lane.mask)
+
+    def write_interleaved(self, pointer: Pointer, offset: Size, parts: Sequence[Value]) -> None:
+        """Store the first lane of each part, then the second of each, and so on."""
+        assert self.lane is not None
+        first = self.size(offset - len(parts) * self.lane.index) + len(parts) * self.lane.first
+        mask = self.lane.mask and interleave([self.lane.mask] * len(parts))
+        (pointer + first).store(interleave([part.spread(self.lanes) for part in parts]), mask)
 
     def evaluate(self, scalar: Scalar) -> Value:
         if (value := self._recall(scalar)) is None:

@@ -265,6 +265,13 @@ def shuffle(first: Value, second: Value, picks: Sequence[int]) -> Value:
     return Value(builder().shuffle_vector(first.raw, second.raw, _integers(tuple(picks), S32)), first.dtype, len(picks))
 
 
+def interleave(parts: Sequence[Value]) -> Value:
+    """Two to four vectors, lane by lane."""
+    lanes, padded = parts[0].lanes, [*parts, *parts]
+    pairs = [shuffle(padded[start], padded[start + 1], range(2 * lanes)) for start in (0, 2)]
+    return shuffle(pairs[0], pairs[1], [part * lanes + lane for lane in range(lanes) for part in range(len(parts))])
+
+
 @dataclass(eq=False)
 class Pointer:
     """An address, with arithmetic in elements. Masked-off lanes touch no memory and load as zero."""

@@ -7,6 +7,7 @@ class Operation(enum.Enum):
     ADD = "add"
     SUBTRACT = "subtract"
     MULTIPLY = "multiply"
+    MULTIPLY_ADD = "multiply_add"  # With one rounding or two, as suits the engine.
     DIVIDE = "divide"  # Integers round towards zero, and a zero divisor gives zero.
     REMAINDER = "remainder"  # With the sign of the dividend. For integers, a zero divisor gives zero.
     MAXIMUM = "maximum"  # NaN wins, as it does in `MINIMUM`.

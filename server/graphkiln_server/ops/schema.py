@@ -82,7 +82,13 @@ class Schema:
             raise InvalidGraphOp(f"takes at most {len(inputs)} inputs, but has {len(op.inputs)}")
         for number in range(max(len(inputs), len(op.inputs))):
             parameter = inputs[min(number, len(inputs) - 1)]
-            if parameter.default is parameter.empty and (number >= len(op.inputs) or op.inputs[number] is None):
+            # Where optional inputs come first, there need be none of the variadic ones.
+            spare = number == len(inputs) - 1 >= len(op.inputs) and variadic and inputs[0].default is None
+            if (
+                parameter.default is parameter.empty
+                and not spare
+                and (number >= len(op.inputs) or op.inputs[number] is None)
+            ):
                 raise InvalidGraphOp(f"input {number} ({parameter.name}) is missing")
         if len(op.outputs) not in self.outputs or not any(op.outputs):
             many = f"from {self.outputs[0]} to {self.outputs[-1]}"
