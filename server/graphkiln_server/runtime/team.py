@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Sequence
 
@@ -22,11 +24,14 @@ RESERVED_BYTES = 1 << 30
 WARM_BYTES = 64 << 20
 
 
+_current_cpu = ctypes.PyDLL(None).sched_getcpu
+
+
 class Team:
     """Calls take turns, and each has every thread. The caller's own thread is the leader."""
 
     def __init__(self, support: Sequence[bytes], size: int) -> None:
-        self.size = size
+        self.size, self._leader_cpu = size, -1
         self._library = Library(support, ["prepare", "lead", "follow", "stop", *SHARED_ROUTINES], {})
         self.imports = {name: self._library[name] for name in SHARED_ROUTINES}
         self._state = Buffer.map((Shared.WORDS + size * Member.WORDS) * 8, "the thread team")
@@ -56,6 +61,8 @@ class Team:
         """One native call, without the GIL. Returns the number of the fault that a kernel reported, or 0."""
         with self._turn:
             cancellation.check()
+            if (cpu := _current_cpu()) != self._leader_cpu:
+                self._leave_cpu_to_leader(cpu)
             scratch = frame.scratch_bytes * self.size
             if frame.arena_bytes + scratch > len(self._arena.bytes):
                 self._arena = Buffer.map(frame.arena_bytes + scratch, "the tensors inside this call")
@@ -68,6 +75,13 @@ class Team:
             self._lead(self._state.address, stage.steps_address, len(stage.steps))
         cancellation.check()
         return int(cancellation.words[Control.FAULT])
+
+    def _leave_cpu_to_leader(self, cpu: int) -> None:
+        """The kernel often wakes a follower on its waker's CPU, where a short call would get no help from it."""
+        self._leader_cpu, allowed = cpu, os.sched_getaffinity(0)
+        for thread in self._followers if len(allowed) >= self.size else ():
+            with contextlib.suppress(OSError):  # It is only a hint, and the thread may have ended.
+                os.sched_setaffinity(thread.native_id or 0, allowed - {cpu})
 
     def close(self) -> None:
         with self._turn:
