@@ -25,6 +25,8 @@ class Named(enum.Enum):
         choices = f"; use one of {', '.join(cls.__members__)}" if len(cls) < 32 else ""
         raise InvalidArguments(f"{value!r} is not a {cls.__name__}{choices}")
 
+    __hash__ = object.__hash__  # Members are unique, and Enum's own runs Python code on the path of each call.
+
     def __str__(self) -> str:
         return self.name
 

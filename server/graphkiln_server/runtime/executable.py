@@ -50,6 +50,7 @@ class Executable:
         self.variants: collections.deque[Executable] = collections.deque(maxlen=MOST_VARIANTS)
         # Those of later stages, of loops' bodies, and of this job with inputs donated.
         self.related: dict[tuple[bytes, frozenset[int]], Executable] = {}
+        self.admitted: set[object] = set()  # Some types and shapes of inputs that have passed the ports' checks.
         self._watched = sorted({watch.port for watch in self.plan.watches})
         # Partial, and not a method, so that no cycle keeps the weights alive.
         self._sizing = functools.lru_cache(REMEMBERED_SIZES)(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+import struct
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..compiler.plan import Stage
 from .memory import Buffer, aligned, check_size
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Frame:
     """A stage's slots for one set of sizes, less the ports' addresses and the arena's."""
 
@@ -31,15 +32,22 @@ class LoadedStage:
         self.stage, self._library = stage, library
         self._constants = [constants[blob.digest] for blob in stage.constants]
         self._fixed_slots = [0] * stage.port_count + [buffer.address for buffer in self._constants]
-        self.in_arena = np.repeat([0, 1, 0], [len(self._fixed_slots), len(stage.buffers), len(stage.sizes)])
+        self._in_arena = np.repeat([0, 1, 0], [len(self._fixed_slots), len(stage.buffers), len(stage.sizes)])
         # The frame of the call that has the team.
-        self.slots = np.zeros_like(self.in_arena)
+        self._slots = np.zeros_like(self._in_arena)
+        self._filled: tuple[Frame | None, int] = (None, 0)
         self._arguments = [np.array(step.arguments, np.int64) for step in stage.steps]
         self.steps = np.zeros((len(stage.steps), team.Step.WORDS), np.int64)
         self.steps[:, team.Step.KERNEL] = [library[step.kernel] for step in stage.steps]
         self.steps[:, team.Step.SLOTS] = [arguments.ctypes.data for arguments in self._arguments]
         self.steps[:, team.Step.UNITS_SLOT] = [step.units for step in stage.steps]
-        self.slots_address, self.steps_address = self.slots.ctypes.data, self.steps.ctypes.data
+        self.slots_address, self.steps_address = self._slots.ctypes.data, self.steps.ctypes.data
+
+    def fill_slots(self, frame: Frame, arena_address: int, ports: Sequence[int]) -> None:
+        if self._filled != (frame, arena_address):
+            self._filled = (frame, arena_address)
+            self._slots[:] = frame.slots + self._in_arena * arena_address
+        struct.pack_into(f"{len(ports)}q", self._slots.data, 0, *ports)
 
     def frame(self, values: dict[Symbolic, int]) -> Frame:
         """Sizes are worked out here, in Python's integers, where they cannot overflow."""

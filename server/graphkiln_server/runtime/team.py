@@ -8,8 +8,6 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from graphkiln_kernels.cpu.emit import SHARED_ROUTINES
 from graphkiln_kernels.cpu.native import Library
 from graphkiln_kernels.cpu.team import Control, Member, Shared
@@ -66,9 +64,8 @@ class Team:
             scratch = frame.scratch_bytes * self.size
             if frame.arena_bytes + scratch > len(self._arena.bytes):
                 self._arena = Buffer.map(frame.arena_bytes + scratch, "the tensors inside this call")
-            slots, words, base = stage.slots, self._words, self._arena.address
-            np.add(frame.slots, stage.in_arena * (base + scratch), out=slots)
-            slots[: len(ports)] = ports
+            words, base = self._words, self._arena.address
+            stage.fill_slots(frame, base + scratch, ports)
             words[Shared.FRAME] = stage.slots_address
             words[Shared.SCRATCH], words[Shared.SCRATCH_STEP] = base, frame.scratch_bytes
             words[Shared.CONTROL] = ctypes.addressof(cancellation.words)

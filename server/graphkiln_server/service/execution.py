@@ -26,7 +26,7 @@ class Execution:
         self._inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
         if len(self._inputs) < len(request.inputs):
             raise InvalidArguments("an input is given twice")
-        check_inputs(signature, self._inputs)
+        check_inputs(self._executable, self._inputs)
         self._outputs = [port.id for port in signature.outputs]
         self._keep, self._into = set(request.keep), dict(request.into) if request.into else {}
         self._donated = frozenset(request.donate)
@@ -36,19 +36,20 @@ class Execution:
             raise InvalidArguments("two outputs cannot be stored in one resident tensor")
         if stray := set(self._donated).difference(self._inputs):
             raise InvalidArguments(f"tensor {min(stray)} is not an input of this executable, and cannot be donated")
-
-    @property
-    def expected_seconds(self) -> float:
-        """How long it took at these sizes last time, if it is one native call."""
         executable = self._executable
         chosen = executable.related.get((executable.code.job, self._donated)) if self._donated else executable
         found = chosen and find_variant(chosen, self._inputs, {})
-        return found[1].last_seconds if found and not found[0].plan.sequel else math.inf
+        # The usual case: the variant is there already, and is one native call.
+        self._ready = found if found and not found[0].plan.sequel else None
+        self.expected_seconds = self._ready[1].last_seconds if self._ready else math.inf
 
     def run(self, cancellation: Cancellation, response: ExecuteResponse) -> None:
         response.SetInParent()
         try:
-            values = Flow(self._registry, cancellation).run(self._executable, self._inputs, {}, self._donated)
+            if self._ready:
+                values = self._ready[0].run(self._inputs, self._ready[1], cancellation)
+            else:
+                values = Flow(self._registry, cancellation).run(self._executable, self._inputs, {}, self._donated)
         except MissingConstantsError as error:
             response.missing_constants.extend(error.digests)
             return
