@@ -20,7 +20,7 @@ from .values import Pointer, Value, at_least, at_most, select
 # The fewest and the most rows in a block. The fewest still pay for fetching a panel from memory.
 BLOCK_ROWS = (144, 384)
 # A slice's depth for each tile that will use it. With few rows, short slices keep memory busy.
-DEPTH_PER_TILE = 48
+DEPTH_PER_TILE = 32
 
 
 def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
