@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-import graphkiln
+from graphkiln import formats
 from graphkiln.errors import InvalidGraphOp, Unimplemented
 from graphkiln.graph import Graph, LogicalTensor, Op, Operator
 
@@ -68,8 +68,8 @@ def expand(op: Op, operands: Sequence[Tensor | None]) -> Graph:
     if all(opset.domain for opset in function.opset_import):
         function.opset_import.append(helper.make_opsetid("", onnx.defs.onnx_opset_version()))
     imports = [*function.opset_import, helper.make_opsetid(_DOMAIN, 1)]
-    model: Any = helper.make_model(graph, opset_imports=imports, functions=[function])
-    expanded = graphkiln.load(model)
+    model = helper.make_model(graph, opset_imports=imports, functions=[function])
+    expanded = formats.load(model)
     return _renumbered(expanded, dict(zip((t.id for t in expanded.inputs), filter(None, op.inputs), strict=True)), op)
 
 
