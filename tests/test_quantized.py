@@ -29,6 +29,16 @@ def test_integer_sums_are_exact_at_the_extremes(each_target, left, right):
         assert_close(executable.run({"a": a, "b": b, "za": za, "zb": zb})["y"], expected)
 
 
+@pytest.mark.parametrize("peak", [64, 65])
+def test_constant_weights_are_exact_on_both_sides_of_seven_bits(each_target, peak):
+    a, b = integers("uint8", 7, 132), integers("int8", 132, 37) // 2
+    a[0], b[:, 0], b[:, 1] = 255, peak, -peak
+    executable = each_target.compile(
+        load_model(onnx_model("(uint8[m, 132] a) => (y) { y = MatMulInteger(a, b) }", b=b))
+    )
+    assert_close(executable.run({"a": a})["y"], a.astype(np.int32) @ b.astype(np.int32))
+
+
 @pytest.mark.parametrize(("channels", "groups"), [(3, 1), (20, 1), (40, 2), (6, 2)])
 def test_a_dequantised_convolution_is_padded_with_its_zero_point(each_target, random, channels, groups):
     text = f"""(uint8[batch, {channels}, 9, 11] q) => (y) {{

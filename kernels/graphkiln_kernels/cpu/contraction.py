@@ -14,7 +14,7 @@ from .control import loop, pieces, when
 from .kernel import Kernel
 from .products import WORD_BYTES, Epilogue, Panel, Rows, Share, join_rows, padding_run, panel_width
 from .scope import Scope
-from .tiles import Tile
+from .tiles import LARGEST_IN_PAIRS, Tile
 from .values import Pointer, Value, at_least, at_most, select
 
 # The fewest and the most rows in a block. The fewest still pay for fetching a panel from memory.
@@ -43,6 +43,7 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
 
     block_sums = kernel.scratch(F32 if rows.load.dtype == F32 else S32, tallest * width)
     taps, channels = scope.size(rows.tap_count), scope.size(words)
+    in_pairs = (scope.evaluate(tensor.right_peak) <= LARGEST_IN_PAIRS).to(S64) if tensor.right_peak else 0
     depth_limit = target.level2_bytes // 2 // (width * WORD_BYTES)
     deepest = at_most(share.tile_count * DEPTH_PER_TILE, depth_limit)
     expanded = None if isinstance(tensor.right, Load) else kernel.scratch(F32, depth_limit * width)
@@ -68,7 +69,7 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
                 sums_step=width,
                 accumulate=done,
                 **share.streaming(right, depth, width, tile),
-            ).multiply(target, tile.length, panel.vectors(scope))
+            ).multiply(target, tile.length, panel.vectors(scope), in_pairs)
             with when(is_last), loop(tile.length) as row:
                 epilogue.finish(scope.bind(row_index, first_row + row), panel, sums + row * width, kernel.result)
     return share.units

@@ -19,9 +19,11 @@ class Target:
     lanes: int  # f32 values in a vector.
     registers: int
     level2_bytes: int
-    # LLVM's name for the instruction that multiplies bytes and sums them in fours, or else words in pairs.
+    # LLVM's names for the instructions that multiply and sum: bytes in fours, words in pairs, and
+    # bytes in pairs, which saturates.
     byte_dot: str = ""
     word_dot: str = ""
+    pair_dot: str = ""
     extra_features: tuple[str, ...] = ()  # What it uses beyond `cpu`.
 
     # A register tile's sums, one row of the right operand and one splat must fit the registers:
@@ -39,20 +41,35 @@ _SSE = ("sse4.2", "ssse3", "popcnt")
 _AVX2 = (*_SSE, "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 
-_AVX512_ROW = Target("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 32, 1024 * KIB, word_dot="x86.avx512.pmaddw.d.512")
-_AVX2_ROW = Target("avx2", "x86_64", "x86-64-v3", _AVX2, 8, 16, 512 * KIB, word_dot="x86.avx2.pmadd.wd")
-_SSE_ROW = Target("sse", "x86_64", "x86-64-v2", _SSE, 4, 16, 256 * KIB, word_dot="x86.sse2.pmadd.wd")
+_AVX512_ROW = Target(
+    "avx512", "x86_64", "x86-64-v4", _AVX512, lanes=16, registers=32, level2_bytes=1024 * KIB,
+    word_dot="x86.avx512.pmaddw.d.512", pair_dot="x86.avx512.pmaddubs.w.512",
+)  # fmt: skip
+_AVX2_ROW = Target(
+    "avx2", "x86_64", "x86-64-v3", _AVX2, lanes=8, registers=16, level2_bytes=512 * KIB,
+    word_dot="x86.avx2.pmadd.wd", pair_dot="x86.avx2.pmadd.ub.sw",
+)  # fmt: skip
+_SSE_ROW = Target(
+    "sse", "x86_64", "x86-64-v2", _SSE, lanes=4, registers=16, level2_bytes=256 * KIB,
+    word_dot="x86.sse2.pmadd.wd", pair_dot="x86.ssse3.pmadd.ub.sw.128",
+)  # fmt: skip
+
+
+def _with_vnni(row: Target, feature: str) -> Target:
+    instruction = f"x86.avx512.vpdpbusd.{32 * row.lanes}"
+    return replace(row, name=f"{row.name}-vnni", byte_dot=instruction, pair_dot="", extra_features=(feature,))
+
 
 # The first row that the host can run is the default.
 TARGETS = (
-    replace(_AVX512_ROW, name="avx512-vnni", byte_dot="x86.avx512.vpdpbusd.512", extra_features=("avx512vnni",)),
+    _with_vnni(_AVX512_ROW, "avx512vnni"),
     _AVX512_ROW,
-    replace(_AVX2_ROW, name="avx2-vnni", byte_dot="x86.avx512.vpdpbusd.256", extra_features=("avxvnni",)),
+    _with_vnni(_AVX2_ROW, "avxvnni"),
     _AVX2_ROW,
     _SSE_ROW,
     Target("neon", "aarch64", "generic", (), lanes=4, registers=32, level2_bytes=1024 * KIB),
     # The shapes of AVX-512 in older instructions, so that any x86 machine can test them.
-    replace(_SSE_ROW, name="wide", lanes=16, registers=32, word_dot=""),
+    replace(_SSE_ROW, name="wide", lanes=16, registers=32, word_dot="", pair_dot=""),
 )
 
 

@@ -23,8 +23,11 @@ from .control import Variable, call_address, function, loop, when
 from .target import CACHE_LINE, Target
 from .values import POINTER, Operand, Pointer, Value, builder, call, constant, fma, llvm_type, opaque
 
+S16: DType = np.dtype(np.int16)
 TABLE_NAMES = {F32: "graphkiln_float_tiles", S32: "graphkiln_byte_tiles"}  # By the type of the sums.
 UNROLL = 4
+# Two products of such a weight and any byte sum to less than 2**15.
+LARGEST_IN_PAIRS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,18 +48,21 @@ class Tile:
     ahead: Pointer
     ahead_step: Operand = 0
 
-    def multiply(self, target: Target, rows: Value, vectors: Operand) -> None:
+    def multiply(self, target: Target, rows: Value, vectors: Operand, in_pairs: Operand = 0) -> None:
+        """`in_pairs` is 1 only for bytes, where the target has `pair_dot` and no weight passes `LARGEST_IN_PAIRS`."""
         module = builder().module
         name = TABLE_NAMES[self.sums.dtype]
         table = module.globals.get(name) or ir.GlobalVariable(module, POINTER, name)
         entries = Pointer(builder().bitcast(table, POINTER), S64)
-        address = entries[(rows - 1) * target.tile_vectors + vectors - 1]
+        address = entries[(rows - 1 + in_pairs * target.tile_rows) * target.tile_vectors + vectors - 1]
         call_address(address, *(getattr(self, field.name) for field in dataclasses.fields(self)))
 
 
 def define_tiles(module: Any, dtype: DType, target: Target) -> None:
-    shapes = itertools.product(range(1, target.tile_rows + 1), range(1, target.tile_vectors + 1))
-    routines = [_define_tile(module, dtype, rows, vectors, target) for rows, vectors in shapes]
+    shapes = list(itertools.product(range(1, target.tile_rows + 1), range(1, target.tile_vectors + 1)))
+    # The tiles that sum in pairs come second. The first must be exact for any weights.
+    variants = [dataclasses.replace(target, pair_dot=""), *[target] * bool(target.pair_dot and dtype == S32)]
+    routines = [_define_tile(module, dtype, rows, vectors, variant) for variant in variants for rows, vectors in shapes]
     table = ir.GlobalVariable(module, ir.ArrayType(routines[0].type, len(routines)), TABLE_NAMES[dtype])
     table.initializer = ir.Constant.literal_array(routines)
 
@@ -68,7 +74,7 @@ def _recast(words: Value, dtype: DType) -> Value:
 
 def _operand_parts(words: Value, signed: bool, target: Target) -> list[Callable[[], Value]]:
     """A word's bytes, as wide as the target's dot product needs them. No sum may saturate."""
-    if words.dtype == F32 or target.byte_dot:
+    if words.dtype == F32 or target.byte_dot or target.pair_dot:
         return [lambda: words]
     bits = 16 if target.word_dot else 32
     wide = _recast(words, np.dtype(f"{'i' if signed else 'u'}{bits // 8}"))
@@ -81,13 +87,19 @@ def _multiply_add(left: Value, right: Value, total: Value, target: Target) -> Va
     if target.byte_dot:
         raw = call(f"llvm.{target.byte_dot}", total.raw.type, total.raw, _recast(left, U8).raw, _recast(right, U8).raw)
         return Value(raw, S32, total.lanes)
+    if target.pair_dot:
+        halves = llvm_type(S16, 2 * total.lanes)
+        left = Value(
+            call(f"llvm.{target.pair_dot}", halves, _recast(left, U8).raw, _recast(right, U8).raw), S16, 2 * total.lanes
+        )
+        right = constant(1, S16).spread(left.lanes)
     if target.word_dot:
         return total + Value(call(f"llvm.{target.word_dot}", total.raw.type, left.raw, right.raw), S32, total.lanes)
     return total + left.to(S32) * right
 
 
 def _define_tile(module: Any, dtype: DType, rows: int, vectors: int, target: Target) -> Any:
-    name, lanes = f"tile_{dtype}_{rows}x{vectors}", target.lanes
+    name, lanes = f"tile_{dtype}_{rows}x{vectors}{'_in_pairs' * bool(target.pair_dot)}", target.lanes
     # Without a dot product of bytes a step is long already.
     unroll = UNROLL if dtype == F32 or target.byte_dot else 1
     with function(module, name, len(dataclasses.fields(Tile))) as parameters:

@@ -222,6 +222,7 @@ class Contraction(Computed):
     left: Scalar
     right: Scalar
     epilogue: Scalar
+    right_peak: Scalar | None = None  # The largest magnitude in `right`, where an engine gains by knowing it.
 
     @property
     def column(self) -> Index:
@@ -251,10 +252,13 @@ class Contraction(Computed):
 
     @property
     def expressions(self) -> tuple[Scalar, ...]:
-        return (self.left, self.right, self.epilogue)
+        return (self.left, self.right, self.epilogue, *filter(None, [self.right_peak]))
 
     def rewritten(self, rule: Callable[[Scalar], Scalar]) -> Self:
-        return dataclasses.replace(self, left=rule(self.left), right=rule(self.right), epilogue=rule(self.epilogue))
+        left, right, epilogue, *peak = map(rule, self.expressions)
+        return dataclasses.replace(
+            self, left=left, right=right, epilogue=epilogue, right_peak=peak[0] if peak else None
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -7,9 +7,9 @@ import dataclasses
 from graphkiln_kernels.cpu.products import packed_right, panel_width
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.cpu.winograd import as_winograd
-from graphkiln_kernels.ir import scalars, sizes
+from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
-from graphkiln_kernels.ir.scalars import F32, Load
+from graphkiln_kernels.ir.scalars import F32, S32, Load, Operation
 from graphkiln_kernels.ir.tensors import Contraction, Layout, Tensor
 
 from .fold import constant_tensors
@@ -30,10 +30,20 @@ def pack_operands(program: Program, target: Target) -> Program:
             # Transforming weights pays only when it is done once.
             if winograd := as_winograd(tensor, target):
                 return winograd
+        elif fixed and target.pair_dot:
+            tensor = _with_peak(tensor)
         packed, position = packed_right(tensor, tensor.batch, target)
         return dataclasses.replace(tensor, right=Load(packed, position))
 
     return program.rewritten(rule)
+
+
+def _with_peak(product: Contraction) -> Contraction:
+    """Weights of seven bits allow a quicker instruction. Only their data can tell, so that is folded too."""
+    magnitude = scalars.apply(Operation.ABSOLUTE, scalars.cast(product.right, S32))
+    loops = [*product.batch, *product.depth, product.column]
+    peak = tensors.map_over([], scalars.reduce(Operation.MAXIMUM, loops, magnitude), origins=product.origins)
+    return dataclasses.replace(product, right_peak=Load(peak, ()))
 
 
 def _with_compressed_weights(product: Contraction, target: Target) -> Contraction:
