@@ -23,7 +23,7 @@ from .operations import Operations
 from .transfers import Upload, download
 
 # An execution that was this quick last time runs on the reading thread, which spares it a handover.
-QUICK_SECONDS = 0.01
+QUICK_SECONDS = 0.05
 MOST_OPEN_CALLS = 1024
 
 
