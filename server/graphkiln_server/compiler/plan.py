@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from graphkiln.types import DataType
 from graphkiln_kernels.ir.program import Guard, Watch
@@ -16,6 +18,17 @@ class Port:
     shape: Shape
     outermost: int = 0  # The axis that lies outermost in memory. The others keep their order.
     extends: int | None = None  # For an output: the input whose bytes its buffer must start with.
+
+
+# The places of the ports that have each type and shape. A decoder has dozens alike, and new sizes on each call.
+Kinds: TypeAlias = dict[tuple[DataType, Shape], list[int]]
+
+
+def _by_kind(ports: tuple[Port, ...]) -> Kinds:
+    kinds: Kinds = {}
+    for number, port in enumerate(ports):
+        kinds.setdefault((port.dtype, port.shape), []).append(number)
+    return kinds
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,14 @@ class Plan:
     main: Stage  # Its ports are the inputs, then the outputs.
     loops: tuple[Repeat, ...]  # These run after it,
     sequel: bytes | None  # and then this pickled job does.
+
+    @functools.cached_property
+    def input_kinds(self) -> Kinds:
+        return _by_kind(self.inputs)
+
+    @functools.cached_property
+    def output_kinds(self) -> Kinds:
+        return _by_kind(self.outputs)
 
     @property
     def kept_constants(self) -> list[Blob]:

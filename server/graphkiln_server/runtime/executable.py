@@ -50,7 +50,6 @@ class Executable:
         self.variants: collections.deque[Executable] = collections.deque(maxlen=MOST_VARIANTS)
         # Those of later stages, of loops' bodies, and of this job with inputs donated.
         self.related: dict[tuple[bytes, frozenset[int]], Executable] = {}
-        self.admitted: set[object] = set()  # Some types and shapes of inputs that have passed the ports' checks.
         self._watched = sorted({watch.port for watch in self.plan.watches})
         # Partial, and not a method, so that no cycle keeps the weights alive.
         self._sizing = functools.lru_cache(REMEMBERED_SIZES)(
@@ -96,10 +95,11 @@ def _sizing(
     *given: tuple[DataType, tuple[int, ...]],
 ) -> Sizing | None:
     values: dict[Any, int] = {TEAM_SIZE: team_size, **dict(zip(plan.symbols, inherited, strict=True))}
-    for port, (dtype, shape) in zip(plan.inputs, given, strict=True):
-        if dtype is not port.dtype or len(shape) != len(port.shape):
+    for (dtype, wanted), numbers in plan.input_kinds.items():
+        kind, shape = given[numbers[0]]
+        if kind is not dtype or len(shape) != len(wanted) or any(given[n] != (kind, shape) for n in numbers[1:]):
             return None
-        for size, actual in zip(port.shape, shape, strict=True):
+        for size, actual in zip(wanted, shape, strict=True):
             if (values.setdefault(size, actual) if isinstance(size, Symbol) else evaluate(size, values)) != actual:
                 return None
     if plan.watches:
@@ -110,7 +110,11 @@ def _sizing(
         if broken.message is None:
             return None
         raise InvalidShape(f"{broken.op_label}: {broken.explain(values)}")
-    shapes = [tuple([evaluate(size, values) for size in port.shape]) for port in plan.outputs]
-    counts = [math.prod(shape) * port.dtype.numpy.itemsize for shape, port in zip(shapes, plan.outputs, strict=True)]
-    check_size(sum(counts), "the outputs")
-    return Sizing(stage.frame(values), list(zip(shapes, counts, strict=True)), symbols)
+    outputs: list[tuple[tuple[int, ...], int]] = [((), 0)] * len(plan.outputs)
+    for (dtype, wanted), numbers in plan.output_kinds.items():
+        shape = tuple([evaluate(size, values) for size in wanted])
+        byte_count = math.prod(shape) * dtype.numpy.itemsize
+        for number in numbers:
+            outputs[number] = (shape, byte_count)
+    check_size(sum(count for _, count in outputs), "the outputs")
+    return Sizing(stage.frame(values), outputs, symbols)

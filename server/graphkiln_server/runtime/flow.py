@@ -25,24 +25,18 @@ Values = dict[int, Array]
 Symbols = Mapping[Symbolic, int]
 # What keeping one step's result costs, besides its data.
 STEP_OVERHEAD_BYTES = 512
-REMEMBERED_KINDS = 16
 
 
-def check_inputs(executable: Executable, inputs: Values) -> None:
-    signature = executable.code.signature
-    assert signature is not None
+def check_ports(signature: Signature, inputs: Values) -> None:
     if missing := [port.label for port in signature.inputs if port.id not in inputs]:
         raise InvalidArguments(f"these inputs are missing: {', '.join(missing)}")
     if len(inputs) > len(signature.inputs):
         stray = min(inputs.keys() - {port.id for port in signature.inputs})
         raise InvalidArguments(f"tensor {stray} is not an input of this executable")
-    kinds = tuple([inputs[port.id][:2] for port in signature.inputs])
-    if kinds not in executable.admitted:
-        _check_kinds(signature, inputs)
-        executable.admitted = {kinds, *itertools.islice(executable.admitted, REMEMBERED_KINDS)}
 
 
-def _check_kinds(signature: Signature, inputs: Values) -> None:
+def check_kinds(signature: Signature, inputs: Values) -> None:
+    """Inputs that some variant suits need not come here, as its own ports say as much."""
     named: dict[str, int] = {}
     for port in signature.inputs:
         array = inputs[port.id]

@@ -9,7 +9,7 @@ from graphkiln.errors import InvalidArguments
 from graphkiln.v1.service_pb2 import ExecuteRequest, ExecuteResponse
 
 from ..runtime.cancellation import Cancellation
-from ..runtime.flow import Flow, check_inputs, find_variant
+from ..runtime.flow import Flow, check_kinds, check_ports, find_variant
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
 from .transfers import decode_tensor
@@ -26,7 +26,7 @@ class Execution:
         self._inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
         if len(self._inputs) < len(request.inputs):
             raise InvalidArguments("an input is given twice")
-        check_inputs(self._executable, self._inputs)
+        check_ports(signature, self._inputs)
         self._outputs = [port.id for port in signature.outputs]
         self._keep, self._into = set(request.keep), dict(request.into) if request.into else {}
         self._donated = frozenset(request.donate)
@@ -39,6 +39,8 @@ class Execution:
         executable = self._executable
         chosen = executable.related.get((executable.code.job, self._donated)) if self._donated else executable
         found = chosen and find_variant(chosen, self._inputs, {})
+        if not found:
+            check_kinds(signature, self._inputs)
         # The usual case: the variant is there already, and is one native call.
         self._ready = found if found and not found[0].plan.sequel else None
         self.expected_seconds = self._ready[1].last_seconds if self._ready else math.inf
