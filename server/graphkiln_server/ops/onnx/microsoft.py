@@ -1,6 +1,7 @@
 """The fused operators that ONNX Runtime's optimiser leaves in a model, apart from attention."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from graphkiln.errors import InvalidGraphOp, InvalidShape, Unimplemented
 from graphkiln_kernels.ir.scalars import S32, DType
@@ -11,9 +12,10 @@ from ..library.activations import hard_sigmoid, leaky_relu
 from ..library.operands import check_rank
 from ..library.tensor import Tensor, full
 from ..library.views import along_axis, broadcast_to, counting, gather, move_axis
-from ..schema import Count, Function, Pads, Steps, Types, register
+from ..schema import Function, Types, register
+from ..signatures import with_attributes_of
 from .common import FLOATS, INDICES, Flag, StashType, numbered_type, op, stashed
-from .network import AutoPad, conv, gemm, swap_last_axes
+from .network import conv, gemm, swap_last_axes
 from .normalization import layer_normalization
 
 
@@ -93,6 +95,7 @@ def _activated(x: Tensor, name: str, parameters: Sequence[float]) -> Tensor:
 
 
 @microsoft_op("FusedConv", FLOATS)
+@with_attributes_of(conv)
 def fused_conv(
     x: Tensor,
     w: Tensor,
@@ -101,29 +104,15 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: tuple[float, ...] = (),
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Steps = (),
-    group: Count = 1,
-    kernel_shape: Steps = (),
-    pads: Pads = (),
-    strides: Steps = (),
+    **attributes: Any,
 ) -> Tensor:
     """An activation of `Conv(x, w, b) + z`."""
-    result = conv(
-        x,
-        w,
-        b,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    result = conv(x, w, b, **attributes)
     return _activated(result + broadcast_to(z, result.shape, "z") if z else result, activation, activation_params)
 
 
 @microsoft_op("FusedGemm", FLOATS)
+@with_attributes_of(gemm)
 def fused_gemm(
     a: Tensor,
     b: Tensor,
@@ -132,14 +121,11 @@ def fused_gemm(
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: Flag = 0,
-    transB: Flag = 0,
+    **attributes: Any,
 ) -> Tensor:
     """An activation of `Gemm(a, b, c)`."""
     parameters = [value for value in (activation_alpha, activation_beta) if value is not None]
-    return _activated(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), activation, parameters)
+    return _activated(gemm(a, b, c, **attributes), activation, parameters)
 
 
 # ONNX Runtime had these two in the default domain before ONNX defined any layer norm.

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphkiln.errors import InvalidGraphOp, InvalidShape, Unimplemented
-from graphkiln.types import DataType
 from graphkiln_kernels.ir import scalars, sizes, storage
-from graphkiln_kernels.ir.scalars import F32, F64, S64, Apply, DType, Literal, Operation
+from graphkiln_kernels.ir.scalars import F32, F64, S64, Apply, Literal, Operation
 from graphkiln_kernels.ir.sizes import Size
 
 from ..library import views
@@ -18,7 +17,7 @@ from ..library.arithmetic import cast, ceil, clamp, where
 from ..library.context import concrete, require
 from ..library.operands import check_same_shape
 from ..library.tensor import MAX_ELEMENTS, Tensor, common_type, compute, full
-from .common import INDICES, NUMBERS, Flag, op
+from .common import INDICES, NUMBERS, Flag, numbered_type, op
 
 
 @op("ConstantOfShape", INDICES, since=9)
@@ -39,7 +38,7 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         [first], [last], [step] = start.as_sizes("start"), limit.as_sizes("limit"), delta.as_integers("delta")
         count = _step_count(first, last, step)
         return cast(compute([count], lambda at: scalars.size_value(first + at[0] * step)), dtype)
-    wide = _named_type(stash_type) if storage.is_narrow(dtype) else dtype
+    wide = numbered_type(stash_type) if storage.is_narrow(dtype) else dtype
     if wide not in (F32, F64):
         raise Unimplemented(f"stash_type must name f32 or f64, but is {stash_type}")
     start, limit, delta = (cast(x, wide) for x in (start, limit, delta))
@@ -75,12 +74,6 @@ def _whole_number(x: Tensor) -> Size | None:
     return None
 
 
-def _named_type(number: int) -> DType:
-    if (dtype := DataType.from_onnx(number)) is None:
-        raise Unimplemented(f"ONNX's data type {number} is not supported")
-    return dtype.numpy
-
-
 def _diagonals(x: Tensor) -> Tensor:
     """How far above the main diagonal each element of the last two axes lies."""
     return compute(x.shape[x.axis(-2) :], lambda at: scalars.size_value(at[1] - at[0]))
@@ -91,7 +84,7 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     """A matrix shaped as `x`, with ones on diagonal `k` and zeros elsewhere."""
     if x.rank != 2:
         raise InvalidShape(f"the input must be a matrix, but is {x}")
-    return cast(_diagonals(x).equals(k), x.dtype if dtype is None else _named_type(dtype))
+    return cast(_diagonals(x).equals(k), x.dtype if dtype is None else numbered_type(dtype))
 
 
 @op("Trilu", since=14, k=INDICES)
