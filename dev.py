@@ -10,7 +10,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
-MESSAGES = Path("graphkiln/v1")
 
 
 def run(program: str, *arguments: str | Path) -> None:
@@ -29,8 +28,7 @@ def install(extras: str) -> None:
 
 
 def generate(client: Path = ROOT / "client", docs: Path = ROOT / "docs") -> None:
-    protos = sorted(path.relative_to(ROOT) for path in (ROOT / "protos" / MESSAGES).glob("*.proto"))
-    run("python", "-m", "grpc_tools.protoc", "-Iprotos", f"--python_out={client}", f"--pyi_out={client}", *protos)
+    run("python", "protos/generate.py", client)
     run("python", "-m", "graphkiln_server.ops.reference", docs / "ops.md")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import ml_dtypes
 import numpy as np
@@ -17,7 +17,7 @@ class Named(enum.Enum):
     """Calling one of these takes a member, its number or its name."""
 
     @classmethod
-    def _missing_(cls, value: object) -> Self:
+    def _missing_(cls, value: object) -> Named:
         return cls[value] if isinstance(value, str) and value in cls.__members__ else cls._refuse(value)
 
     @classmethod
