@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidShape
 from graphkiln.graph import Graph, LogicalTensor, Op
-from graphkiln.types import DataType, LayoutType, OpKind
+from graphkiln.types import DataType, FpmathMode, LayoutType, OpKind
 from graphkiln_kernels.ir.sizes import Shape, Size, Symbol, Symbolic
 
 from ..ops.library.context import Question
@@ -68,6 +68,7 @@ class Job:
     symbols: tuple[Symbol, ...] = ()  # Those that earlier stages bind.
     # For each op that had to wait, by its first output: the sources that answer its questions.
     answers: Mapping[int, Mapping[Question, tuple[int, ...]]] = field(default_factory=dict)
+    fpmath_mode: FpmathMode = FpmathMode.strict
 
 
 @dataclass(frozen=True)
@@ -121,9 +122,8 @@ def first_job(request: Request) -> tuple[Job, Signature]:
     ops = tuple(op for op in structure.ops if op.kind is not OpKind.End)
     outputs = {number: ports[number] for number in structure.outputs}
     inputs = tuple(ports[number] for number in structure.inputs if number not in request.constants)
-    return Job(ops, sources, tuple(outputs), structure.first_unused_id, outputs), Signature(
-        inputs, tuple(outputs.values())
-    )
+    job = Job(ops, sources, tuple(outputs), structure.first_unused_id, outputs, fpmath_mode=request.graph.fpmath_mode)
+    return job, Signature(inputs, tuple(outputs.values()))
 
 
 def _checked_constant(port: LogicalTensor, constant: Bound) -> Source:

@@ -100,7 +100,8 @@ class _Handover:
                 needed = needed - made | {tensor.id for tensor in reads(op)}
                 again.append(op)
         passed = {n: self._pass_on(n, values[n].primitive) for n in sorted(needed) if n in values and n not in own}
-        return Job((*reversed(again), *ops), {**passed, **own}, outputs, 0, symbols=self._symbols)
+        mode = self._lowered.job.fpmath_mode
+        return Job((*reversed(again), *ops), {**passed, **own}, outputs, 0, symbols=self._symbols, fpmath_mode=mode)
 
     def sequel(self) -> Job:
         lowered, own = self._lowered, dict[int, Source]()
