@@ -13,9 +13,18 @@ class Policy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     POLICY_UNSPECIFIED: _ClassVar[Policy]
     POLICY_FUSION: _ClassVar[Policy]
     POLICY_DEBUG: _ClassVar[Policy]
+
+class Move(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    MOVE_UNSPECIFIED: _ClassVar[Move]
+    MOVE_REBALANCE: _ClassVar[Move]
+    MOVE_STOPPING: _ClassVar[Move]
 POLICY_UNSPECIFIED: Policy
 POLICY_FUSION: Policy
 POLICY_DEBUG: Policy
+MOVE_UNSPECIFIED: Move
+MOVE_REBALANCE: Move
+MOVE_STOPPING: Move
 
 class PartitionRequest(_message.Message):
     __slots__ = ("graph", "policy")
@@ -135,20 +144,22 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("target", "threads", "compiles", "disk_loads", "uploaded_bytes", "resident_tensors")
+    __slots__ = ("target", "threads", "compiles", "disk_loads", "uploaded_bytes", "resident_tensors", "models")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     COMPILES_FIELD_NUMBER: _ClassVar[int]
     DISK_LOADS_FIELD_NUMBER: _ClassVar[int]
     UPLOADED_BYTES_FIELD_NUMBER: _ClassVar[int]
     RESIDENT_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     target: str
     threads: int
     compiles: int
     disk_loads: int
     uploaded_bytes: int
     resident_tensors: int
-    def __init__(self, target: _Optional[str] = ..., threads: _Optional[int] = ..., compiles: _Optional[int] = ..., disk_loads: _Optional[int] = ..., uploaded_bytes: _Optional[int] = ..., resident_tensors: _Optional[int] = ...) -> None: ...
+    models: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, target: _Optional[str] = ..., threads: _Optional[int] = ..., compiles: _Optional[int] = ..., disk_loads: _Optional[int] = ..., uploaded_bytes: _Optional[int] = ..., resident_tensors: _Optional[int] = ..., models: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Cancel(_message.Message):
     __slots__ = ()
@@ -191,9 +202,10 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class SessionResponse(_message.Message):
-    __slots__ = ("id", "more", "error", "partition", "compile", "query", "execute", "upload", "download", "describe")
+    __slots__ = ("id", "more", "move", "error", "partition", "compile", "query", "execute", "upload", "download", "describe")
     ID_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    MOVE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     COMPILE_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +216,7 @@ class SessionResponse(_message.Message):
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     id: int
     more: bool
+    move: Move
     error: Error
     partition: PartitionResponse
     compile: CompileResponse
@@ -212,4 +225,4 @@ class SessionResponse(_message.Message):
     upload: UploadResponse
     download: DownloadResponse
     describe: DescribeResponse
-    def __init__(self, id: _Optional[int] = ..., more: _Optional[bool] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., partition: _Optional[_Union[PartitionResponse, _Mapping]] = ..., compile: _Optional[_Union[CompileResponse, _Mapping]] = ..., query: _Optional[_Union[QueryResponse, _Mapping]] = ..., execute: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., upload: _Optional[_Union[UploadResponse, _Mapping]] = ..., download: _Optional[_Union[DownloadResponse, _Mapping]] = ..., describe: _Optional[_Union[DescribeResponse, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., more: _Optional[bool] = ..., move: _Optional[_Union[Move, str]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., partition: _Optional[_Union[PartitionResponse, _Mapping]] = ..., compile: _Optional[_Union[CompileResponse, _Mapping]] = ..., query: _Optional[_Union[QueryResponse, _Mapping]] = ..., execute: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., upload: _Optional[_Union[UploadResponse, _Mapping]] = ..., download: _Optional[_Union[DownloadResponse, _Mapping]] = ..., describe: _Optional[_Union[DescribeResponse, _Mapping]] = ...) -> None: ...

@@ -65,7 +65,9 @@ class Operations:
             target=registry.target.name,
             threads=registry.threads,
             resident_tensors=len(self.holdings),
-            **registry.counts,
+            compiles=registry.counts["compiles"],
+            disk_loads=registry.counts["disk_loads"],
+            uploaded_bytes=registry.counts["uploaded_bytes"],
         )
 
 
