@@ -6,6 +6,7 @@ import pytest
 import graphkiln as gk
 from graphkiln_kernels.cpu.target import TARGETS
 from graphkiln_kernels.ir.text import dump
+from graphkiln_server.compiler.cpu import CpuBackend
 from graphkiln_server.compiler.job import Request
 from graphkiln_server.compiler.pipeline import compile_request
 from support import Builder, assert_agrees_with_peer, load_model, onnx_model
@@ -56,7 +57,7 @@ def test_each_pass_can_be_observed(random):
     builder, seen = Builder(), {}
     builder.op("ReLU", builder.op("MatMul", random(3, 4), random(4, 5)))
     compile_request(
-        Request(builder.graph, {}, {}), TARGETS[0], lambda name, program: seen.update({name: dump(program)})
+        Request(builder.graph, {}, {}), CpuBackend(TARGETS[0]), lambda name, program: seen.update({name: dump(program)})
     )
     assert ("= Map(" in seen["lower"], "= Map(" in seen["fuse"]) == (True, False)
     assert "maximum.float32" in seen["fuse"]

@@ -9,19 +9,18 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..ir import sizes
+from ..ir.calls import Argument
 from ..ir.scalars import S64, U8, DType, Fault
 from ..ir.sizes import Size, Symbol
-from ..ir.tensors import Tensor
 from . import narrow
 from .control import function
 from .scope import Scope
 from .target import CACHE_LINE, Target
 from .values import Pointer, Value
 
-Argument: TypeAlias = "Tensor | Symbol | Fault"
 TEAM_SIZE = Symbol("team size")
 
 

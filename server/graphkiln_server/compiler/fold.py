@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 
-from graphkiln_kernels.cpu.emit import call_for
 from graphkiln_kernels.ir import scalars, sizes
+from graphkiln_kernels.ir.calls import call_for
 from graphkiln_kernels.ir.program import Program, with_operands
 from graphkiln_kernels.ir.sizes import Symbol
 from graphkiln_kernels.ir.tensors import Computed, Constant, Folded, Input, Map, Tensor

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir.program import Guard, Program
 from graphkiln_kernels.ir.verify import verify
 
 from ..ops.library.context import NeedsExampleError
 from .attention import fuse_attention
+from .backend import Backend, Pass
 from .donation import extend_in_place
 from .fold import fold_constants
 from .fuse import fuse
@@ -22,18 +22,16 @@ from .job import Example, Job, Request, Signature, first_job
 from .layouts import assign_layouts
 from .lower import lower
 from .overflow import guard_overflow
-from .packing import pack_operands
 from .plan import Plan
 from .requantize import shorten_requantization
 from .schedule import schedule
 from .simplify import merge_equal, separate_outputs
 from .stages import Cut, cut
 
-Pass: TypeAlias = Callable[[Program], Program]
 Observer: TypeAlias = Callable[[str, Program], None]
 
 
-def passes(target: Target, donated: frozenset[int]) -> dict[str, Pass]:
+def passes(backend: Backend, job: Job, donated: frozenset[int]) -> dict[str, Pass]:
     return {
         "merge_equal": merge_equal,
         "use_integer_products": use_integer_products,  # Before fusion, which makes its corrections an epilogue.
@@ -44,7 +42,7 @@ def passes(target: Target, donated: frozenset[int]) -> dict[str, Pass]:
         "fuse_attention": fuse_attention,  # After fusion has made each softmax one map.
         "extend_in_place": lambda program: extend_in_place(program, donated),
         "assign_layouts": assign_layouts,  # After fusion: only what reaches memory has a layout.
-        "pack_operands": lambda program: pack_operands(program, target),
+        **backend.passes(job),
         "fold_constants": fold_constants,  # Last, so that weights are packed once.
     }
 
@@ -53,21 +51,21 @@ def passes(target: Target, donated: frozenset[int]) -> dict[str, Pass]:
 class Compiled:
     job: bytes  # Pickled, for compiling variants from.
     plan: Plan
-    sources: dict[str, str]  # The LLVM text of each distinct kernel.
+    sources: dict[str, str]  # The text of each distinct kernel.
     signature: Signature | None = None  # Only a whole graph has one.
 
 
-def compile_request(request: Request, target: Target, observe: Observer = lambda *_: None) -> Compiled:
+def compile_request(request: Request, backend: Backend, observe: Observer = lambda *_: None) -> Compiled:
     job, signature = first_job(request)
-    return Compiled(pickle.dumps(job), *_compile(job, None, frozenset(), target, observe), signature)
+    return Compiled(pickle.dumps(job), *_compile(job, None, frozenset(), backend, observe), signature)
 
 
-def compile_variant(job: bytes, example: Example | None, donated: frozenset[int], target: Target) -> Compiled:
-    return Compiled(job, *_compile(pickle.loads(job), example, donated, target, lambda *_: None))
+def compile_variant(job: bytes, example: Example | None, donated: frozenset[int], backend: Backend) -> Compiled:
+    return Compiled(job, *_compile(pickle.loads(job), example, donated, backend, lambda *_: None))
 
 
 def _compile(
-    job: Job, example: Example | None, donated: frozenset[int], target: Target, observe: Observer
+    job: Job, example: Example | None, donated: frozenset[int], backend: Backend, observe: Observer
 ) -> tuple[Plan, dict[str, str]]:
     try:
         stage = cut(lower(job, example))
@@ -77,8 +75,8 @@ def _compile(
     program = stage.program
     verify(program, after="lower")
     observe("lower", program)
-    for name, run in passes(target, donated).items():
+    for name, run in passes(backend, job, donated).items():
         program = run(program)
         verify(program, after=name)
         observe(name, program)
-    return schedule(dataclasses.replace(stage, program=program), job.symbols, target)
+    return schedule(dataclasses.replace(stage, program=program), job.symbols, backend)

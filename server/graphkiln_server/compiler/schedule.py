@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graphkiln.types import DataType
-from graphkiln_kernels.cpu.emit import Source, call_for, emit_kernel
-from graphkiln_kernels.cpu.kernel import Argument
-from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import access, scalars, sizes
+from graphkiln_kernels.ir.calls import Argument, Source, call_for
 from graphkiln_kernels.ir.program import in_order
 from graphkiln_kernels.ir.scalars import Fault, Load
 from graphkiln_kernels.ir.sizes import Size, Symbol
 from graphkiln_kernels.ir.tensors import Computed, Constant, Contraction, Extension, Folded, Map, Tensor
 
+from .backend import Backend
 from .plan import Blob, Plan, Port, Stage, Step
 from .stages import Cut
 
@@ -21,7 +20,7 @@ from .stages import Cut
 TYPICAL_SIZE = 64
 
 
-def schedule(cut: Cut, symbols: tuple[Symbol, ...], target: Target) -> tuple[Plan, dict[str, str]]:
+def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[Plan, dict[str, str]]:
     program = cut.program
     sources: dict[str, Source] = {}
     folded = {tensor.digest: tensor for tensor in program.tensors if isinstance(tensor, Folded)}
@@ -31,9 +30,9 @@ def schedule(cut: Cut, symbols: tuple[Symbol, ...], target: Target) -> tuple[Pla
         outputs=tuple(_port(number, tensor) for number, tensor in program.outputs.items()),
         watches=program.watches,
         guards=program.guards,
-        setup=_stage([], [tensor.definition for tensor in folded.values()], sources, target),
+        setup=_stage([], [tensor.definition for tensor in folded.values()], sources, backend),
         folded=tuple(map(_blob, folded.values())),
-        main=_stage(program.inputs, list(program.outputs.values()), sources, target),
+        main=_stage(program.inputs, list(program.outputs.values()), sources, backend),
         loops=cut.loops,
         sequel=cut.sequel,
     )
@@ -49,13 +48,13 @@ def _blob(constant: Constant) -> Blob:
     return Blob(constant.digest, sizes.estimate(constant.byte_count), constant.data)
 
 
-def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[str, Source], target: Target) -> Stage:
+def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[str, Source], backend: Backend) -> Stage:
     slots: dict[Tensor, int] = {tensor: slot for slot, tensor in enumerate([*inputs, *outputs])}
     port_count, everything = len(slots), in_order(outputs)
     work = [tensor for tensor in everything if isinstance(tensor, Computed)]
     for output in outputs:
-        if (source := _reshaped_source(output)) and source not in slots:
-            slots[source] = slots[output]
+        if (reshaped := _reshaped_source(output)) and reshaped not in slots:
+            slots[reshaped] = slots[output]
             work.remove(output)  # type: ignore[arg-type]
     constants = [tensor for tensor in everything if isinstance(tensor, Constant)]
     slots |= {tensor: port_count + number for number, tensor in enumerate(constants)}
@@ -75,8 +74,10 @@ def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[st
     for tensor in (tensor for tensor in work if tensor.element_count != 0):
         call = call_for(tensor)
         if call.name not in sources:
-            sources[call.name] = emit_kernel(tensor, call, target)
-        steps.append(Step(call.name, tuple(map(slot, call.arguments)), slot(sources[call.name].units), tensor.origins))
+            sources[call.name] = backend.emit(tensor, call)
+        source = sources[call.name]
+        arguments = (*map(slot, call.arguments), *map(slot, source.sizes))
+        steps.append(Step(call.name, arguments, slot(source.units), tensor.origins))
     return Stage(
         port_count=port_count,
         constants=tuple(map(_blob, constants)),

@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphkiln.errors import InvalidArguments
-from graphkiln_kernels.cpu.native import Library
 
 from ..compiler.job import Signature
 from ..compiler.plan import Plan, Stage
-from .cancellation import Cancellation
+from .engine import Engine, Runnable
 from .memory import Buffer
-from .stage import Frame, LoadedStage
-from .team import Team
 
 
 @dataclass(frozen=True)
 class Code:
+    engine: str  # Its name.
     job: bytes
     plan: Plan
     objects: Mapping[str, bytes]  # By kernel.
     signature: Signature | None
 
-    def load(self, stage: Stage, constants: Mapping[bytes, Buffer], team: Team) -> LoadedStage:
-        names = {step.kernel for step in stage.steps}
-        library = Library((self.objects[name] for name in names), names, team.imports)
-        carried = {b.digest: Buffer.holding(b.data, "a constant") for b in stage.constants if b.data is not None}
-        return LoadedStage(stage, library, {**constants, **carried})
+    def load(self, stage: Stage, constants: Mapping[bytes, Buffer], engine: Engine) -> Runnable:
+        buffers = [
+            constants[b.digest] if b.data is None else Buffer.holding(b.data, "a constant") for b in stage.constants
+        ]
+        return engine.load(stage, {step.kernel: self.objects[step.kernel] for step in stage.steps}, buffers)
 
 
-def run_stage(
-    team: Team, stage: LoadedStage, frame: Frame, ports: Sequence[Buffer], cancellation: Cancellation
-) -> None:
-    if fault := team.run(stage, frame, [buffer.address for buffer in ports], cancellation):
-        raise InvalidArguments(stage.stage.faults[fault - 1])
+def check_fault(stage: Stage, fault: int) -> None:
+    if fault:
+        raise InvalidArguments(stage.faults[fault - 1])

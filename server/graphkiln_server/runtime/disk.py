@@ -69,8 +69,8 @@ class DiskCache:
         return None
 
     def write(self, key: str, value: Any, buffers: Sequence[Buffer] = ()) -> None:
-        description = pickle.dumps((value, [len(buffer.bytes) for buffer in buffers]))
-        if len(description) + sum(len(buffer.bytes) for buffer in buffers) > MAX_BYTES:
+        description = pickle.dumps((value, [buffer.size for buffer in buffers]))
+        if len(description) + sum(buffer.size for buffer in buffers) > MAX_BYTES:
             return  # It would push out every other file, and then go itself.
         try:
             if not self._is_usable():

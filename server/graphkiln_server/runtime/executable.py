@@ -13,17 +13,15 @@ from typing import Any
 
 from graphkiln.errors import InvalidShape
 from graphkiln.types import DataType
-from graphkiln_kernels.cpu.kernel import TEAM_SIZE
 from graphkiln_kernels.ir.program import ENTROPY_PORT, WATCHED_ELEMENTS
 from graphkiln_kernels.ir.sizes import Symbol, Symbolic, evaluate
 
 from ..compiler.plan import Plan
 from .arrays import Array
 from .cancellation import Cancellation
-from .code import Code, run_stage
+from .code import Code, check_fault
+from .engine import Engine, Runnable
 from .memory import Buffer, check_size
-from .stage import Frame, LoadedStage
-from .team import Team
 
 REMEMBERED_SIZES = 256
 MOST_VARIANTS = 64
@@ -34,27 +32,25 @@ WATCHED_BYTES = 8 * WATCHED_ELEMENTS
 class Sizing:
     """What follows from the inputs' shapes."""
 
-    frame: Frame
+    frame: Any  # The engine's.
     outputs: list[tuple[tuple[int, ...], int]]  # Shapes, and sizes in bytes.
     symbols: dict[Symbolic, int]
     last_seconds: float = math.inf
 
 
 class Executable:
-    def __init__(self, key: str, code: Code, constants: Mapping[bytes, Buffer], team: Team) -> None:
-        self.key, self.code, self.plan, self._team = key, code, code.plan, team
+    def __init__(self, key: str, code: Code, constants: Mapping[bytes, Buffer], engine: Engine) -> None:
+        self.key, self.code, self.plan, self.engine = key, code, code.plan, engine
         self.constants = {blob.digest: constants[blob.digest] for blob in self.plan.kept_constants}
         self.constant_bytes = sum(blob.byte_count for blob in self.plan.kept_constants)
-        self.stage = code.load(self.plan.main, self.constants, team)
+        self.stage = code.load(self.plan.main, self.constants, engine)
         # Those of the same job for calls that break this one's assumptions, the newest first.
         self.variants: collections.deque[Executable] = collections.deque(maxlen=MOST_VARIANTS)
         # Those of later stages, of loops' bodies, and of this job with inputs donated.
         self.related: dict[tuple[bytes, frozenset[int]], Executable] = {}
         self._watched = sorted({watch.port for watch in self.plan.watches})
         # Partial, and not a method, so that no cycle keeps the weights alive.
-        self._sizing = functools.lru_cache(REMEMBERED_SIZES)(
-            functools.partial(_sizing, self.plan, self.stage, team.size)
-        )
+        self._sizing = functools.lru_cache(REMEMBERED_SIZES)(functools.partial(_sizing, self.plan, self.stage))
 
     def size_for(self, values: Mapping[int, Array], symbols: Mapping[Symbolic, int]) -> Sizing | None:
         """None for a call that breaks one of the plan's assumptions."""
@@ -70,14 +66,14 @@ class Executable:
             for p in self.plan.inputs
         }
         outputs = {
-            port.id: Array(port.dtype, shape, Buffer.allocate(count, "an output"))
+            port.id: Array(port.dtype, shape, self.engine.allocate(count, "an output"))
             if port.extends is None
-            else inputs[port.extends].extended(shape, count)
+            else inputs[port.extends].extended(shape, count, self.engine)
             for port, (shape, count) in zip(self.plan.outputs, sizing.outputs, strict=True)
         }
         buffers = [array.buffer for array in (*inputs.values(), *outputs.values())]
         started = time.perf_counter()
-        run_stage(self._team, self.stage, sizing.frame, buffers, cancellation)
+        check_fault(self.plan.main, self.stage.run(sizing.frame, buffers, cancellation))
         sizing.last_seconds = time.perf_counter() - started
         return outputs
 
@@ -88,13 +84,12 @@ def _entropy() -> Array:
 
 def _sizing(
     plan: Plan,
-    stage: LoadedStage,
-    team_size: int,
+    stage: Runnable,
     inherited: tuple[int, ...],
     watched: tuple[tuple[int, bytes], ...],
     *given: tuple[DataType, tuple[int, ...]],
 ) -> Sizing | None:
-    values: dict[Any, int] = {TEAM_SIZE: team_size, **dict(zip(plan.symbols, inherited, strict=True))}
+    values: dict[Any, int] = dict(zip(plan.symbols, inherited, strict=True))
     for (dtype, wanted), numbers in plan.input_kinds.items():
         kind, shape = given[numbers[0]]
         if kind is not dtype or len(shape) != len(wanted) or any(given[n] != (kind, shape) for n in numbers[1:]):

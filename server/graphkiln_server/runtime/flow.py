@@ -86,19 +86,19 @@ class Flow:
 
     def _related(self, owner: Executable, job: bytes, donated: frozenset[int] = frozenset()) -> Executable:
         if (job, donated) not in owner.related:
-            owner.related[job, donated] = self.registry.variant(job, None, donated)
+            owner.related[job, donated] = self.registry.variant(owner.engine, job, None, donated)
         return owner.related[job, donated]
 
     def _specialize(
         self, executable: Executable, values: Values, symbols: Symbols, donated: frozenset[int]
     ) -> tuple[Executable, Sizing]:
-        small = (item for item in values.items() if len(item[1].buffer.bytes) <= WATCHED_BYTES)
+        small = (item for item in values.items() if item[1].buffer.size <= WATCHED_BYTES)
         example = Example(
             tuple((symbol, symbols[symbol]) for symbol in executable.plan.symbols),
             {number: (array.dtype, array.shape) for number, array in values.items()},
             {number: array.with_outermost(0).buffer.bytes.tobytes() for number, array in small},
         )
-        variant = self.registry.variant(executable.code.job, example, donated)
+        variant = self.registry.variant(executable.engine, executable.code.job, example, donated)
         executable.variants.appendleft(variant)
         sizing = variant.size_for(values, symbols)
         assert sizing is not None, "a variant must suit its own example"
@@ -115,7 +115,7 @@ class Flow:
             carried = {read: results[written] for _, read, written, _ in loop.carried}
             for (written, _), parts in zip(loop.stacked, stacks, strict=True):
                 parts.append(results[written])
-                stacked_bytes += len(results[written].buffer.bytes) + STEP_OVERHEAD_BYTES
+                stacked_bytes += results[written].buffer.size + STEP_OVERHEAD_BYTES
             check_size(2 * stacked_bytes, "a loop's results")
         last = {result: carried[read] for _, read, _, result in loop.carried}
         if stacks and not stacks[0]:

@@ -25,12 +25,15 @@ def aligned(count: int) -> int:
 
 
 class Buffer:
-    """Bytes at a fixed, aligned address, which live as long as this does."""
+    """Bytes at a fixed, aligned address, which live as long as this does.
 
-    __slots__ = ("__weakref__", "address", "bytes")
+    A GPU's buffers are these too. Their `bytes` and `address` are a copy, made on first use, and `size` needs none.
+    """
+
+    __slots__ = ("__weakref__", "address", "bytes", "size")
 
     def __init__(self, data: NDArray[np.uint8], address: int) -> None:
-        self.bytes, self.address = data, address
+        self.bytes, self.address, self.size = data, address, len(data)
 
     @staticmethod
     def allocate(count: int, purpose: str) -> Buffer:

@@ -17,17 +17,19 @@ from typing import Any
 import cachetools
 import llvmlite
 
-from graphkiln.errors import Error, InvalidArguments, NotFound
-from graphkiln_kernels.cpu.kernel import TEAM_SIZE
+from graphkiln.errors import Error, InvalidArguments, NotFound, Unimplemented
 from graphkiln_kernels.cpu.target import Target
 
+from ..compiler.cpu import CpuBackend
 from ..compiler.job import Example, Request
 from ..compiler.pipeline import compile_request, compile_variant
 from .cancellation import Cancellation
-from .code import Code, run_stage
+from .code import Code, check_fault
+from .cpu import CpuEngine
 from .disk import DiskCache
+from .engine import Engine
 from .executable import Executable
-from .memory import Buffer, map_together
+from .memory import Buffer
 from .team import Team
 from .workers import Workers
 
@@ -43,9 +45,9 @@ class MissingConstantsError(Exception):
         self.digests = digests
 
 
-def _compiler_version(target: Target) -> bytes:
+def _compiler_version() -> bytes:
     """The source itself is the version, so no change to the compiler can meet stale code."""
-    version = hashlib.sha256(f"{llvmlite.__version__} {target}".encode())
+    version = hashlib.sha256(llvmlite.__version__.encode())
     for package in ("graphkiln", "graphkiln_kernels", "graphkiln_server"):
         for path in sorted(Path(str(importlib.resources.files(package))).rglob("*.py")):
             version.update(path.read_bytes())
@@ -56,8 +58,8 @@ class Registry:
     def __init__(self, target: Target, threads: int, cache_folder: Path) -> None:
         self.target, self.threads = target, threads
         self.counts: collections.Counter[str] = collections.Counter()
-        self._version = _compiler_version(target)
-        self._disk, self._workers = DiskCache(cache_folder), Workers(threads, target)
+        self._version = _compiler_version()
+        self._disk, self._workers = DiskCache(cache_folder), Workers(threads)
         self._lock = threading.Lock()
         self._key_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
         # Whatever a session or a call holds is in these, so it is never evicted and never held twice.
@@ -68,9 +70,15 @@ class Registry:
         )
         self._waiting: cachetools.LRUCache[str, Code] = cachetools.LRUCache(WAITING_CODES)
         self._team: Team | None = None
+        self.cpu = CpuEngine(CpuBackend(target), lambda: self.team)
 
-    def key_of(self, request: bytes) -> str:
-        return hashlib.sha256(self._version + request).hexdigest()
+    def engine(self, name: str) -> Engine:
+        if name == self.cpu.name:
+            return self.cpu
+        raise Unimplemented("this server has no GPU engine")
+
+    def key_of(self, engine: Engine, request: bytes) -> str:
+        return hashlib.sha256(self._version + f"{engine.name} {engine.backend}".encode() + request).hexdigest()
 
     @contextlib.contextmanager
     def _only_one(self, key: str) -> Iterator[None]:
@@ -83,10 +91,10 @@ class Registry:
     @property
     def team(self) -> Team:
         if self._team is None:
-            with self._only_one(key := self.key_of(b"support")):
+            with self._only_one(key := self.key_of(self.cpu, b"support")):
                 if self._team is None:
                     if (cached := self._disk.read(key)) is None:
-                        self._disk.write(key, support := self._workers.compile_support())
+                        self._disk.write(key, support := self._workers.compile_support(self.cpu.backend))
                     self._team = Team(cached[0] if cached else support, self.threads)
         return self._team
 
@@ -114,13 +122,13 @@ class Registry:
 
         return self._obtain(key, missing) if re.fullmatch("[0-9a-f]{64}", key) else missing()
 
-    def compile(self, key: str, request: Callable[[], Request]) -> Executable:
-        return self._obtain(key, lambda: self._build(key, compile_request, request()))
+    def compile(self, engine: Engine, key: str, request: Callable[[], Request]) -> Executable:
+        return self._obtain(key, lambda: self._build(engine, key, compile_request, request()))
 
-    def variant(self, job: bytes, example: Example | None, donated: frozenset[int]) -> Executable:
+    def variant(self, engine: Engine, job: bytes, example: Example | None, donated: frozenset[int]) -> Executable:
         # The prefix keeps these names out of the range that clients can ask for.
-        key = "variant-" + self.key_of(job + pickle.dumps((example, sorted(donated))))
-        return self._obtain(key, lambda: self._build(key, compile_variant, job, example, donated))
+        key = "variant-" + self.key_of(engine, job + pickle.dumps((example, sorted(donated))))
+        return self._obtain(key, lambda: self._build(engine, key, compile_variant, job, example, donated))
 
     def _obtain(self, key: str, otherwise: Callable[[], Executable]) -> Executable:
         with self._only_one(key):
@@ -133,18 +141,17 @@ class Registry:
         if (cached := self._disk.read(key)) is None or not isinstance(cached[0], Code):
             return None
         code, buffers = cached
+        engine = self.engine(code.engine)
         self.counts["disk_loads"] += 1
         pairs = zip(code.plan.kept_constants, buffers, strict=True)
-        return Executable(
-            key, code, {b.digest: self.share_constant(b.digest, buffer) for b, buffer in pairs}, self.team
-        )
+        return Executable(key, code, {b.digest: self.share_constant(b.digest, buffer) for b, buffer in pairs}, engine)
 
-    def _build(self, key: str, *task: Any) -> Executable:
+    def _build(self, engine: Engine, key: str, *task: Any) -> Executable:
         # Code comes first, so that a faulty graph is refused before any weights are sent.
         with self._lock:
             code = self._waiting.pop(key, None)
         if code is None:
-            code = self._workers.compile(*task)
+            code = self._workers.compile(engine, *task)
             self.counts["compiles"] += 1
         plan = code.plan
         blobs = [blob for blob in (*plan.main.constants, *plan.setup.constants) if blob.data is None]
@@ -158,17 +165,19 @@ class Registry:
                 self._waiting[key] = code
             raise MissingConstantsError(missing)
         for blob in blobs:
-            if blob.digest in constants and (count := len(constants[blob.digest].bytes)) != blob.byte_count:
+            if blob.digest in constants and (count := constants[blob.digest].size) != blob.byte_count:
                 raise InvalidArguments(f"a constant's shape takes {blob.byte_count} bytes, but its data has {count}")
-        executable = Executable(key, code, constants | (self._fold(code, constants) if must_fold else {}), self.team)
+        executable = Executable(
+            key, code, constants | (self._fold(engine, code, constants) if must_fold else {}), engine
+        )
         self._disk.write(key, code, list(executable.constants.values()))
         return executable
 
-    def _fold(self, code: Code, constants: Mapping[bytes, Buffer]) -> dict[bytes, Buffer]:
+    def _fold(self, engine: Engine, code: Code, constants: Mapping[bytes, Buffer]) -> dict[bytes, Buffer]:
         blobs = code.plan.folded
-        buffers = map_together([blob.byte_count for blob in blobs], "the packed weights")
-        stage = code.load(code.plan.setup, constants, self.team)
-        run_stage(self.team, stage, stage.frame({TEAM_SIZE: self.threads}), buffers, Cancellation())
+        buffers = engine.allocate_constants([blob.byte_count for blob in blobs])
+        stage = code.load(code.plan.setup, constants, engine)
+        check_fault(code.plan.setup, stage.run(stage.frame({}), buffers, Cancellation()))
         return {blob.digest: self.share_constant(blob.digest, b) for blob, b in zip(blobs, buffers, strict=True)}
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,9 +28,9 @@ class Frame:
 
 
 class LoadedStage:
-    def __init__(self, stage: Stage, library: Library, constants: Mapping[bytes, Buffer]) -> None:
+    def __init__(self, stage: Stage, library: Library, constants: Sequence[Buffer]) -> None:
         self.stage, self._library = stage, library
-        self._constants = [constants[blob.digest] for blob in stage.constants]
+        self._constants = constants
         self._fixed_slots = [0] * stage.port_count + [buffer.address for buffer in self._constants]
         self._in_arena = np.repeat([0, 1, 0], [len(self._fixed_slots), len(stage.buffers), len(stage.sizes)])
         # The frame of the call that has the team.

@@ -19,11 +19,12 @@ import pebble
 
 from graphkiln.errors import Internal, Overloaded, Unavailable
 from graphkiln_kernels.cpu.emit import emit_support
-from graphkiln_kernels.cpu.native import object_code
-from graphkiln_kernels.cpu.target import Target
 
+from ..compiler.backend import Backend
+from ..compiler.cpu import CpuBackend
 from ..compiler.pipeline import Compiled
 from .code import Code
+from .engine import Engine
 
 MOST_WORKERS = 8
 TASK_SECONDS = 300
@@ -49,13 +50,13 @@ def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
     return task(*arguments)
 
 
-def _object_codes(sources: Sequence[str], target: Target) -> list[bytes]:
-    return [object_code(source, target) for source in sources]
+def _object_codes(sources: Sequence[str], backend: Backend) -> list[bytes]:
+    return [backend.assemble(source) for source in sources]
 
 
 class Workers:
-    def __init__(self, count: int, target: Target) -> None:
-        self._count, self._target = min(count, MOST_WORKERS), target
+    def __init__(self, count: int) -> None:
+        self._count = min(count, MOST_WORKERS)
         self._room = threading.Semaphore(self._count)
         self._starting, self._closed = threading.Lock(), False
 
@@ -65,21 +66,24 @@ class Workers:
         for process in multiprocessing.active_children():
             process.kill()
 
-    def compile(self, task: Callable[..., Compiled], *arguments: Any) -> Code:
-        """`task` is one of the pipeline's entry points, which take the target last."""
-        compiled: Compiled = self._run(task, *arguments)
-        objects = dict(zip(compiled.sources, self._assemble(list(compiled.sources.values())), strict=True))
-        return Code(compiled.job, compiled.plan, objects, compiled.signature)
+    def compile(self, engine: Engine, task: Callable[..., Compiled], *arguments: Any) -> Code:
+        """`task` is one of the pipeline's entry points, which take the backend last."""
+        compiled: Compiled = self._run(task, *arguments, engine.backend)
+        assembled = self._assemble(list(compiled.sources.values()), engine.backend)
+        objects = dict(zip(compiled.sources, assembled, strict=True))
+        return Code(engine.name, compiled.job, compiled.plan, objects, compiled.signature)
 
-    def compile_support(self) -> list[bytes]:
-        return self._assemble(self._run(emit_support))
+    def compile_support(self, backend: CpuBackend) -> list[bytes]:
+        return self._assemble(self._run(emit_support, backend.target), backend)
 
-    def _assemble(self, sources: list[str]) -> list[bytes]:
+    def _assemble(self, sources: list[str], backend: Backend) -> list[bytes]:
         if not sources:
             return []
         count = min(self._count, len(sources))
         with ThreadPoolExecutor(count) as threads:
-            shares = list(threads.map(lambda start: self._run(_object_codes, sources[start::count]), range(count)))
+            shares = list(
+                threads.map(lambda start: self._run(_object_codes, sources[start::count], backend), range(count))
+            )
         return [shares[number % count][number // count] for number in range(len(sources))]
 
     def _run(self, task: Callable[..., Any], *arguments: Any) -> Any:
@@ -88,7 +92,7 @@ class Workers:
                 with self._starting:
                     if self._closed:
                         raise Unavailable("the server is stopping")
-                    future = _in_a_process(task, *arguments, self._target)
+                    future = _in_a_process(task, *arguments)
                 return future.result()
         except TimeoutError:
             raise Overloaded(f"compiling took longer than the limit of {TASK_SECONDS} s") from None

@@ -67,8 +67,8 @@ class Execution:
             if port in self._into:
                 message.handle = self._into[port]
                 self._holdings.replace(message.handle, array)
-            elif port in self._keep or len(array.buffer.bytes) > room:
+            elif port in self._keep or array.buffer.size > room:
                 message.handle, message.new = self._holdings.add(array), True
             else:
                 message.data = array.with_outermost(0).buffer.bytes.tobytes()
-                room -= len(array.buffer.bytes)
+                room -= array.buffer.size

@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 
 from graphkiln import wire
-from graphkiln.errors import InvalidArguments, Unimplemented
+from graphkiln.errors import InvalidArguments
 from graphkiln.graph import LogicalTensor
 from graphkiln.types import DataType, Engine, LayoutType, Policy
 from graphkiln.v1 import graph_pb2
@@ -30,17 +30,16 @@ class Operations:
         return messages.PartitionResponse(partitions=map(wire.encode_partition, found))
 
     def compile(self, request: messages.CompileRequest) -> messages.CompileResponse:
-        if Engine(request.graph.engine_kind) is Engine.gpu:
-            raise Unimplemented("this server has no GPU engine")
+        engine = self.registry.engine("gpu:0" if Engine(request.graph.engine_kind) is Engine.gpu else "cpu")
         # However a constant came, the key names it by its content.
         held = [
             self._name_by_content(tensor)
             for tensor in request.graph.constants
             if tensor.HasField("handle") or len(tensor.data) > wire.SMALL_CONSTANT_BYTES
         ]
-        key = self.registry.key_of(request.SerializeToString(deterministic=True))
+        key = self.registry.key_of(engine, request.SerializeToString(deterministic=True))
         try:
-            executable = self.registry.compile(key, lambda: _compile_request(request))
+            executable = self.registry.compile(engine, key, lambda: _compile_request(request))
         except MissingConstantsError as error:
             return messages.CompileResponse(missing_constants=error.digests)
         del held
@@ -50,7 +49,7 @@ class Operations:
     def _name_by_content(self, tensor: graph_pb2.Tensor) -> object:
         """Rewrites the message. Returns what keeps the content alive."""
         array = decode_tensor(tensor, self.holdings).with_outermost(0)
-        if len(array.buffer.bytes) <= wire.SMALL_CONSTANT_BYTES:
+        if array.buffer.size <= wire.SMALL_CONSTANT_BYTES:
             tensor.CopyFrom(header(array, tensor.id, data=array.buffer.bytes.tobytes()))
             return None
         tensor.CopyFrom(header(array, tensor.id, sha256=hashlib.sha256(array.buffer.bytes.data).digest()))

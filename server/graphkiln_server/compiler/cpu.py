@@ -1,0 +1,29 @@
+"""The CPU's part of the compiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphkiln_kernels.cpu.emit import emit_kernel
+from graphkiln_kernels.cpu.native import object_code
+from graphkiln_kernels.cpu.target import Target
+from graphkiln_kernels.ir.calls import Call, Source
+from graphkiln_kernels.ir.tensors import Tensor
+
+from .backend import Pass
+from .job import Job
+from .packing import pack_operands
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    target: Target
+
+    def passes(self, job: Job) -> dict[str, Pass]:
+        return {"pack_operands": lambda program: pack_operands(program, self.target)}
+
+    def emit(self, tensor: Tensor, call: Call) -> Source:
+        return emit_kernel(tensor, call, self.target)
+
+    def assemble(self, text: str) -> bytes:
+        return object_code(text, self.target)
