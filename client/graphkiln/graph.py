@@ -108,6 +108,12 @@ class LogicalTensor:
     def label(self) -> str:
         return f"tensor {self.name[:_LONGEST_NAME]!r}" if self.name else f"tensor {self.id}"
 
+    @property
+    def known_shape(self) -> tuple[int, ...] | None:
+        """The shape, if every dimension is a size."""
+        sizes = tuple(dim for dim in self.shape or () if isinstance(dim, int))
+        return sizes if sizes == self.shape else None
+
     def admits(self, shape: Sequence[int]) -> bool:
         """Whether a shape agrees with what is known of this one."""
         return self.shape is None or (

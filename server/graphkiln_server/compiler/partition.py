@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 
 from graphkiln.graph import Graph, Op, Partition
 from graphkiln.types import Policy
 
+from ..ops import find_schema
+from ..ops.onednn.rules import Kind
 from .structure import Structure, analyze, can_run, reads
+
+_ids = itertools.count()
+
+
+def _is_supported(op: Op) -> bool:
+    """A partition's caller sizes its buffers from the compile, so no shape may wait for an input's values."""
+    return not schema.is_shaped_by_data(op) if isinstance(schema := find_schema(op.kind), Kind) else can_run(op.kind)
 
 
 def partition(graph: Graph, policy: Policy) -> list[Partition]:
@@ -26,7 +36,7 @@ def partition(graph: Graph, policy: Policy) -> list[Partition]:
         read = {tensor.id: tensor for op in group for tensor in reads(op) if tensor.id not in made}
         leaving = [tensor for tensor in made.values() if tensor.id in wanted or readers[tensor.id] - {number}]
         op_ids = tuple(op.id for op in group)
-        return Partition(number, op_ids, can_run(group[0].kind), tuple(read.values()), tuple(leaving), graph)
+        return Partition(next(_ids), op_ids, _is_supported(group[0]), tuple(read.values()), tuple(leaving), graph)
 
     return [describe(number, group) for number, group in enumerate(groups)]
 
@@ -36,7 +46,7 @@ def _largest_groups(structure: Structure) -> list[list[Op]]:
 
     No path between two such ops can then leave the group and come back.
     """
-    supported = {op.id: can_run(op.kind) for op in structure.ops}
+    supported = {op.id: _is_supported(op) for op in structure.ops}
     rounds: dict[int, int] = {}
     parents = {op.id: op.id for op in structure.ops}
     first_to_touch: dict[tuple[int, int], int] = {}

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 
 from graphkiln.errors import Error, InvalidArguments, InvalidGraph, InvalidGraphOp, Unimplemented
 from graphkiln.graph import Graph, LogicalTensor, Op, Operator
-from graphkiln.types import OpKind
+from graphkiln.types import DataType, OpKind
 
 from ..ops import find_schema
+
+_ONLY_FOR_WILDCARDS = (DataType.f64, DataType.e8m0, DataType.f4_e2m1, DataType.f4_e3m0)
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,10 @@ def _start_of_widest_gap(used: Iterable[int]) -> int:
 def _check_op(op: Op) -> None:
     if op.kind is OpKind.End and (len(op.inputs), len(op.outputs)) != (1, 0):
         raise InvalidGraphOp("must have one input and no output")
+    if op.kind in (OpKind.End, OpKind.Wildcard) and op.attributes:
+        raise InvalidGraphOp(f"has no attribute {min(op.attributes)!r}; it takes none")
+    if op.kind is OpKind.End and (wanted := op.inputs[0]) and wanted.dtype in _ONLY_FOR_WILDCARDS:
+        raise InvalidGraphOp(f"its input is {wanted.dtype}, which of oneDNN's kinds only Wildcard takes")
     for each in _with_nested([op]):
         if schema := find_schema(each.kind):
             with contextlib.nullcontext() if each is op else blaming(each):

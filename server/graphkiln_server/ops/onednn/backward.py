@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from graphkiln.errors import InvalidGraphOp
 from graphkiln.types import DataType, OpKind
 
 from ..library import activations, reductions
@@ -12,8 +11,9 @@ from ..library.arithmetic import GELU_CUBIC, erf, exp, minimum, sigmoid, sign, s
 from ..library.context import is_one
 from ..library.tensor import Tensor
 from ..library.views import reshape
-from .common import DataFormat, channel_axis, check_shapes, op
-from .pointwise import aligned_slope
+from .common import FLOATS, DataFormat, channel_axis, channels_of, check_shapes, op
+from .pointwise import ORDERED_BOUNDS, aligned_slope
+from .rules import rule, type_rule
 
 
 def _chained(slope: Tensor | float, src: Tensor, diff_dst: Tensor, live: Tensor | None = None) -> Tensor:
@@ -48,18 +48,16 @@ def relu(src: Tensor, diff_dst: Tensor, *, use_dst: bool = True) -> Tensor:
 
 
 @op(OpKind.ClampBackward)
+@ORDERED_BOUNDS
 def clamp(src: Tensor, diff_dst: Tensor, *, min: float, max: float, use_dst: bool = True) -> Tensor:
     """The gradient of Clamp, which is the same from its input as from its result."""
-    if min > max:
-        raise InvalidGraphOp(f"min {min} must not be above max {max}")
     return _chained(1, src, diff_dst, (src > min) & (src < max))
 
 
 @op(OpKind.EluBackward)
+@rule("with use_dst, alpha must not be negative", lambda alpha, use_dst: alpha >= 0 or not use_dst)
 def elu(src: Tensor, diff_dst: Tensor, *, alpha: float, use_dst: bool = True) -> Tensor:
     """The gradient of Elu. With `use_dst`, `src` is its result."""
-    if use_dst and alpha < 0:
-        raise InvalidGraphOp(f"with use_dst, alpha must not be negative, but is {alpha}")
     return _chained(where(src > 0, 1, src + alpha if use_dst else alpha * exp(src)), src, diff_dst)
 
 
@@ -115,11 +113,11 @@ def parametric_relu(
 @op(OpKind.BiasAddBackward)
 def bias_add(diff_dst: Tensor, *, data_format: DataFormat = "NXC") -> Tensor:
     """The sum of each channel."""
-    diff_dst.axis(1)  # It needs a batch and channels.
-    return reductions.total(diff_dst, reductions.other_axes(diff_dst, channel_axis(data_format)), keep=False)
+    return reductions.total(diff_dst, reductions.other_axes(diff_dst, channels_of(diff_dst, data_format)), keep=False)
 
 
-@op(OpKind.SoftMaxBackward, results=[DataType.f32])
+@op(OpKind.SoftMaxBackward, results=FLOATS)
+@type_rule("the result has the type of the inputs, or is f32", lambda dst, result: result in (dst, DataType.f32))
 def softmax(diff_dst: Tensor, dst: Tensor, *, axis: int = 1) -> Tensor:
     """The gradient of SoftMax, from its result."""
     return _chained(dst, dst, diff_dst - reductions.total(_chained(dst, dst, diff_dst), [axis]))

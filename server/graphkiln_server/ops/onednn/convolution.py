@@ -7,7 +7,7 @@ from graphkiln.errors import InvalidShape
 from graphkiln.types import DataType, OpKind
 from graphkiln_kernels.ir import sizes
 
-from ..library import gradients, products, windows
+from ..library import gradients, products
 from ..library.context import require
 from ..library.tensor import Tensor
 from ..library.transposed import transposed_convolution
@@ -15,7 +15,17 @@ from ..library.views import along_axis, move_axis, transpose
 from ..library.windows import Slide
 from ..schema import Count, Pads, Steps
 from ..signatures import with_attributes_of
-from .common import AutoPad, DataFormat, channel_axis, check_shapes, check_steps, op, op_told_its_shape, stand_in
+from .common import (
+    AutoPad,
+    DataFormat,
+    channel_axis,
+    check_shapes,
+    check_steps,
+    op,
+    op_told_its_shape,
+    slides,
+    stand_in,
+)
 
 Forward: TypeAlias = Literal["XIO", "OIX"]
 Transposed: TypeAlias = Literal["XOI", "IOX"]
@@ -36,7 +46,7 @@ class _Geometry:
         data_format: DataFormat = "NXC",
     ) -> None:
         self.groups, self.auto_pad, self._channels = groups, auto_pad, channel_axis(data_format)
-        self._moves = {"strides": strides, "dilations": dilations, "before": pads_begin, "after": pads_end}
+        self._moves = (strides, dilations, pads_begin, pads_end, auto_pad)
 
     def channels_first(self, x: Tensor) -> Tensor:
         return move_axis(x, self._channels, 1)
@@ -45,7 +55,7 @@ class _Geometry:
         return move_axis(image, 1, self._channels)
 
     def window(self, image: Tensor, weights: Tensor) -> list[Slide]:
-        return windows.slides(image, weights.shape[2:], auto_pad=self.auto_pad, **self._moves)
+        return slides(image, weights.shape[2:], *self._moves)
 
 
 def _kernel_last(weights: Tensor, weights_format: str) -> Tensor:

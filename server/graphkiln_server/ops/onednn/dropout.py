@@ -10,7 +10,14 @@ from ..library.views import single
 from .common import op
 
 
-@op(OpKind.Dropout, outputs=range(1, 3), seed=[DataType.s64], offset=[DataType.s64], probability=[DataType.f32])
+@op(
+    OpKind.Dropout,
+    outputs=range(1, 3),
+    side_results=[DataType.u8],
+    seed=[DataType.s64],
+    offset=[DataType.s64],
+    probability=[DataType.f32],
+)
 def dropout(src: Tensor, seed: Tensor, offset: Tensor, probability: Tensor) -> tuple[Tensor, Tensor]:
     """`src` with elements zeroed at random and the rest scaled up; then a mask of those that were kept."""
     words = random_words(src.shape, single(seed, "the seed").at(()), single(offset, "the offset").at(()))

@@ -1,6 +1,6 @@
 """Kinds that move data."""
 
-from graphkiln.types import OpKind
+from graphkiln.types import DataType, OpKind
 from graphkiln_kernels.ir.scalars import S32
 
 from ..library import reductions, views
@@ -8,15 +8,17 @@ from ..library.arithmetic import cast
 from ..library.tensor import Tensor
 from ..schema import Integers
 from .common import op
+from .rules import rule
 
 
 @op(OpKind.Concat)
+@rule("it takes at most 64 inputs", lambda input_count: input_count <= 64)
 def concat(*src: Tensor, axis: int) -> Tensor:
     """The inputs joined along `axis`, in port order."""
     return views.concatenate(src, axis)
 
 
-@op(OpKind.GenIndex)
+@op(OpKind.GenIndex, results=[DataType.s32])
 def generate_index(src: Tensor, *, axis: int) -> Tensor:
     """Each element's own index along `axis`, as s32."""
     return views.broadcast_to(cast(reductions.places(src, axis), S32), src.shape)

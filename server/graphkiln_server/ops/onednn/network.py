@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from graphkiln.types import DataType, OpKind
+from graphkiln.types import MAX_RANK, DataType, OpKind
 from graphkiln_kernels.ir import sizes, storage
 from graphkiln_kernels.ir.scalars import DType, Operation
 from graphkiln_kernels.ir.sizes import Size
@@ -16,12 +16,20 @@ from ..library.tensor import Tensor
 from ..library.views import broadcast_to, move_axis
 from ..library.windows import Slide
 from ..schema import Pads, Steps
-from .common import AutoPad, DataFormat, channel_axis, check_steps, op, op_told_its_shape, stand_in
+from .common import FLOATS, AutoPad, DataFormat, channel_axis, check_steps, op, op_told_its_shape, slides, stand_in
+from .rules import rule, type_rule
 
 Rounding: TypeAlias = Literal["floor", "ceil"]
 
+# Dumps spell the default out as twelve ones.
+_DILATION_FOR_EACH_AXIS = rule(
+    "dilations must be as long as kernel",
+    lambda dilations, kernel: dilations in ((), (1,) * MAX_RANK) or len(dilations) == len(kernel),
+)
 
-@op(OpKind.MatMul, results=[DataType.f32])
+
+@op(OpKind.MatMul, results=FLOATS)
+@type_rule("the result has the type of the inputs, or is f32", lambda src, result: result in (src, DataType.f32))
 def matmul(
     src: Tensor,
     weights: Tensor,
@@ -41,11 +49,8 @@ def matmul(
 def _window(
     image: Tensor, kernel: Steps, strides: Steps, before: Pads, after: Pads, auto_pad: AutoPad, dilations: Steps = ()
 ) -> list[Slide]:
-    # Dumps spell the default out as twelve ones.
     dilations = () if set(dilations) == {1} else dilations
-    return windows.slides(
-        image, kernel, strides=strides, dilations=dilations, before=before, after=after, auto_pad=auto_pad
-    )
+    return slides(image, kernel, strides, dilations or (1,) * len(kernel), before, after, auto_pad)
 
 
 def _divisor(image: Tensor, window: Sequence[Slide], steps: Sequence[Size], exclude_pad: bool) -> Tensor:
@@ -57,6 +62,7 @@ def _divisor(image: Tensor, window: Sequence[Slide], steps: Sequence[Size], excl
 
 
 @op(OpKind.MaxPool)
+@_DILATION_FOR_EACH_AXIS
 def max_pool(
     src: Tensor,
     *,
@@ -103,6 +109,7 @@ def average_pool(
 
 
 @op(OpKind.MaxPoolBackward)
+@_DILATION_FOR_EACH_AXIS
 def max_pool_backward(
     src: Tensor,
     diff_dst: Tensor,

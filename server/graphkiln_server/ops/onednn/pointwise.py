@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Literal
 
-from graphkiln.errors import InvalidGraphOp
 from graphkiln.types import DataType, OpKind
 from graphkiln_kernels.ir import storage
 from graphkiln_kernels.ir.scalars import F32, S32, S64, DType
@@ -14,7 +13,10 @@ from ..library.conversions import saturating_cast
 from ..library.tensor import Tensor, broadcast_shapes
 from ..library.views import along_axis, broadcast_to, unsqueeze
 from ..schema import Types
-from .common import FLOATS, AutoBroadcast, DataFormat, channel_axis, check_shapes, op
+from .common import FLOATS, AutoBroadcast, DataFormat, channel_axis, channels_of, check_shapes, op
+from .rules import rule, type_rule
+
+ORDERED_BOUNDS = rule("min must not be above max", lambda min, max: min <= max)
 
 
 def _unary(kind: OpKind, meaning: str, function: Callable[[Tensor], Tensor]) -> None:
@@ -40,10 +42,9 @@ _unary(OpKind.Tanh, "The hyperbolic tangent.", math.tanh)
 
 
 @op(OpKind.Clamp)
+@ORDERED_BOUNDS
 def clamp(src: Tensor, *, min: float, max: float) -> Tensor:
     """`src`, held between `min` and `max`."""
-    if min > max:
-        raise InvalidGraphOp(f"min {min} must not be above max {max}")
     return math.clamp(src, min, max)
 
 
@@ -60,10 +61,9 @@ def power(src: Tensor, *, beta: float) -> Tensor:
 
 
 @op(OpKind.Elu)
+@rule("alpha must not be negative", lambda alpha: alpha >= 0)
 def elu(src: Tensor, *, alpha: float) -> Tensor:
     """`src` above zero, and `alpha * (exp(src) - 1)` elsewhere."""
-    if alpha < 0:
-        raise InvalidGraphOp(f"alpha must not be negative, but is {alpha}")
     return activations.elu(src, alpha)
 
 
@@ -80,16 +80,15 @@ def leaky_relu(src: Tensor, *, alpha: float) -> Tensor:
 
 
 @op(OpKind.SoftPlus)
+@rule("beta must not be zero", lambda beta: beta != 0)
 def softplus(src: Tensor, *, beta: float = 1.0) -> Tensor:
     """`log(1 + exp(beta * src)) / beta`."""
-    if beta == 0:
-        raise InvalidGraphOp("beta must not be zero")
     return activations.softplus(beta * src) / beta
 
 
 def aligned_slope(slope: Tensor, src: Tensor, axis: int) -> Tensor:
     """`slope` with the rank of `src`, which it must broadcast to. A vector runs along `axis`."""
-    if slope.rank == 1:
+    if slope.rank == 1 and src.rank > 1:
         slope = unsqueeze(slope, range(1, src.rank - src.axis(axis)))
     broadcast_to(slope, src.shape, "the slope")
     return unsqueeze(slope, range(src.rank - slope.rank))
@@ -100,16 +99,15 @@ def parametric_relu(
     src: Tensor, slope: Tensor, *, data_format: DataFormat = "NXC", per_channel_broadcast: bool = True
 ) -> Tensor:
     """`slope * src` below zero, and `src` elsewhere. A vector of slopes runs along the channels, or the last axis."""
-    axis = channel_axis(data_format) if per_channel_broadcast and src.rank > 1 else -1
+    axis = channel_axis(data_format) if per_channel_broadcast else -1
     return activations.leaky_relu(src, aligned_slope(slope, src, axis))
 
 
-# Any type is let in so that it is not widened, and the rule can see what it was.
-@op(OpKind.TypeCast, tuple(DataType), results=FLOATS)
+@op(OpKind.TypeCast, results=FLOATS)
+@rule("its output must be declared with the type to convert to", lambda result: result.dtype in FLOATS)
+@type_rule("it converts between f32 and f16 or bf16", lambda src, result: [src, result].count(DataType.f32) == 1)
 def type_cast(src: Tensor, *, result_type: DType) -> Tensor:
     """`src` as the type that the result is declared with: between f32 and either f16 or bf16."""
-    if {src.dtype, result_type} not in ({F32, storage.F16}, {F32, storage.BF16}):
-        raise InvalidGraphOp(f"it converts between f32 and f16 or bf16, not {src} to {DataType.of(result_type)}")
     return math.cast(src, result_type)
 
 
@@ -118,21 +116,25 @@ def _check_broadcast(auto_broadcast: AutoBroadcast, *operands: Tensor) -> None:
         check_shapes("auto_broadcast is 'none'", *operands)
 
 
-def _binary(kind: OpKind, meaning: str, function: Callable[[Tensor, Tensor], Tensor], types: Types = FLOATS) -> None:
+def _binary(kind: OpKind, meaning: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
     def binary(src_0: Tensor, src_1: Tensor, *, auto_broadcast: AutoBroadcast = "numpy") -> Tensor:
         _check_broadcast(auto_broadcast, src_0, src_1)
         return function(src_0, src_1)
 
     binary.__doc__ = meaning
-    op(kind, types)(binary)
+    op(kind)(binary)
 
 
 def _mixed(kind: OpKind, meaning: str, function: Callable[[Tensor, Tensor], Tensor], types: Types = FLOATS) -> None:
     def mixed(src_0: Tensor, src_1: Tensor, *, auto_broadcast: AutoBroadcast = "numpy", result_type: DType) -> Tensor:
         _check_broadcast(auto_broadcast, src_0, src_1)
-        common = F32 if F32 in (src_0.dtype, src_1.dtype) else S32 if result_type == S32 else S64
+        common = F32 if F32 in (src_0.dtype, src_1.dtype) else S64
         result = function(math.cast(src_0, common), math.cast(src_1, common))
-        return (saturating_cast if (common, result_type) == (F32, S32) else math.cast)(result, result_type)
+        if result_type != S32:
+            return math.cast(result, result_type)
+        return (
+            saturating_cast(result, S32) if common == F32 else math.cast(math.clamp(result, *storage.limits(S32)), S32)
+        )
 
     mixed.__doc__ = f"{meaning} Each port has a type of its own."
     op(kind, types, results=types, src_1=types)(mixed)
@@ -144,10 +146,17 @@ _mixed(OpKind.Add, "`src_0 + src_1`.", Tensor.__add__, _WITH_S32)
 _mixed(OpKind.Divide, "`src_0 / src_1`.", Tensor.__truediv__)
 _mixed(OpKind.Multiply, "`src_0 * src_1`.", Tensor.__mul__)
 _mixed(OpKind.Subtract, "`src_0 - src_1`.", Tensor.__sub__, _WITH_S32)
-_binary(OpKind.GreaterEqual, "`src_0 >= src_1`, as booleans.", Tensor.__ge__, _WITH_S32)
 _binary(OpKind.Maximum, "The larger of each pair.", math.maximum)
 _binary(OpKind.Minimum, "The smaller of each pair.", math.minimum)
 _binary(OpKind.SquaredDifference, "`(src_0 - src_1) ** 2`.", lambda first, second: math.power(first - second, 2))
+
+
+@op(OpKind.GreaterEqual, _WITH_S32, results=[DataType.boolean])
+@type_rule("the inputs must share one type", lambda src_0, src_1: src_0 is src_1)
+def greater_equal(src_0: Tensor, src_1: Tensor, *, auto_broadcast: AutoBroadcast = "numpy") -> Tensor:
+    """`src_0 >= src_1`, as booleans."""
+    _check_broadcast(auto_broadcast, src_0, src_1)
+    return src_0 >= src_1
 
 
 @op(OpKind.Select, cond=[DataType.boolean])
@@ -160,4 +169,4 @@ def select(cond: Tensor, src_0: Tensor, src_1: Tensor, *, auto_broadcast: AutoBr
 @op(OpKind.BiasAdd)
 def bias_add(src: Tensor, bias: Tensor, *, data_format: DataFormat = "NXC") -> Tensor:
     """`src` plus one value for each channel."""
-    return src + along_axis(bias, src, channel_axis(data_format), "bias")
+    return src + along_axis(bias, src, channels_of(src, data_format), "bias")

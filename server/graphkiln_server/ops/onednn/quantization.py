@@ -1,12 +1,14 @@
 """Quantisation, with scales and zero points from attributes or from inputs."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from graphkiln.errors import InvalidGraphOp, InvalidShape
+from graphkiln.errors import InvalidShape
+from graphkiln.graph import LogicalTensor
 from graphkiln.types import DataType, OpKind
 from graphkiln_kernels.ir import sizes, storage
 from graphkiln_kernels.ir.scalars import F32, DType, Scalar
@@ -22,12 +24,34 @@ from ..library.tensor import Tensor, full
 from ..library.views import along_axis, single
 from ..schema import Integers, Steps
 from .common import FLOATS, check_shapes, op
+from .rules import rule, type_rule
 
 Sharing: TypeAlias = Literal["per_tensor", "per_channel"]
 
 _BYTES = (DataType.s8, DataType.u8)
 _NIBBLES = (DataType.s4, DataType.u4)
 _QUANTIZED = (*_BYTES, DataType.f8_e4m3, DataType.f8_e5m2)
+
+
+def _static_parameters_suit(scales: tuple[float, ...], zps: Integers, qtype: Sharing) -> bool:
+    return (len(scales) == 1 if qtype == "per_tensor" else bool(scales)) and len(zps) in (0, len(scales))
+
+
+def _dynamic_parameters_suit(scales: LogicalTensor, zps: LogicalTensor | None, qtype: str) -> bool:
+    """As far as their declared shapes tell."""
+    shapes = [shape for port in (scales, zps) if port and (shape := port.known_shape) is not None]
+    counts = list(map(math.prod, shapes))
+    if qtype == "per_group":
+        return len(set(shapes)) < 2 and all(len(shape) >= 2 for shape in shapes)
+    return set(counts) <= {1} if qtype == "per_tensor" else len(counts) < 2 or counts[1] in (1, counts[0])
+
+
+_STATIC = rule("per_tensor has one scale, and zps are as many as scales", _static_parameters_suit)
+_DYNAMIC = rule(
+    "zps are one or as many as scales, which are one with per_tensor, and of rank 2 or more with per_group",
+    _dynamic_parameters_suit,
+)
+_DECLARED = rule("its output must be declared with the type to quantise to", lambda result: result.dtype in _QUANTIZED)
 
 
 @dataclass(frozen=True)
@@ -58,11 +82,7 @@ def _vector(values: Sequence[float], dtype: DType) -> Tensor:
         return constant(np.array(values, dtype))
 
 
-def _as_inputs(scales: Sequence[float], zps: Integers, qtype: Sharing, stored: DType) -> tuple[Tensor, Tensor | None]:
-    if not scales or (qtype == "per_tensor" and len(scales) > 1) or len(zps) not in (0, len(scales)):
-        raise InvalidGraphOp(f"{len(scales)} scales and {len(zps)} zero points do not suit {qtype}")
-    if zps and storage.is_float(stored):
-        raise InvalidGraphOp(f"{DataType.of(stored).name} takes no zero points")
+def _as_inputs(scales: Sequence[float], zps: Integers, stored: DType) -> tuple[Tensor, Tensor | None]:
     if not any(zps):
         return _vector(scales, F32), None
     least, greatest = storage.limits(stored)
@@ -72,6 +92,8 @@ def _as_inputs(scales: Sequence[float], zps: Integers, qtype: Sharing, stored: D
 
 
 @op(OpKind.DynamicQuantize, [DataType.f32], results=_BYTES, zps=[*_BYTES, DataType.s32])
+@_DECLARED
+@_DYNAMIC
 def dynamic_quantize(
     src: Tensor,
     scales: Tensor,
@@ -82,8 +104,6 @@ def dynamic_quantize(
     result_type: DType,
 ) -> Tensor:
     """`src * (1 / scales) + zps`, rounded to the declared type. Integers saturate, and NaN becomes the lowest."""
-    if DataType.of(result_type) not in _QUANTIZED:
-        raise InvalidGraphOp("its output must be declared with the type to quantise to")
     granularity = _granularity(src, scales, zps, qtype, axis)
     scaled = src * granularity.spread(1 / scales, src, "scales")
     if storage.is_float(result_type):
@@ -94,6 +114,9 @@ def dynamic_quantize(
 
 
 @op(OpKind.Quantize, [DataType.f32], results=_QUANTIZED)
+@_DECLARED
+@_STATIC
+@type_rule("floats take no zero points", lambda result, zps: result in _BYTES or not zps)
 def quantize(
     src: Tensor,
     *,
@@ -104,12 +127,19 @@ def quantize(
     result_type: DType,
 ) -> Tensor:
     """`src * (1 / scales) + zps`, rounded to the declared type. Integers saturate, and floats overflow."""
-    stored = result_type if DataType.of(result_type) in _QUANTIZED else DataType.s32.numpy
-    parameters = _as_inputs(scales, zps, qtype, stored)
+    parameters = _as_inputs(scales, zps, result_type)
     return dynamic_quantize(src, *parameters, qtype=qtype, axis=axis, result_type=result_type)
 
 
-@op(OpKind.DynamicDequantize, [*_BYTES, *_NIBBLES], scales=FLOATS, zps=[*_BYTES, *_NIBBLES, DataType.s32])
+@op(
+    OpKind.DynamicDequantize,
+    [*_BYTES, *_NIBBLES],
+    results=FLOATS,
+    scales=FLOATS,
+    zps=[*_BYTES, *_NIBBLES, DataType.s32],
+)
+@_DYNAMIC
+@type_rule("the result has the type of scales", lambda scales, result: result is scales)
 def dynamic_dequantize(
     src: Tensor,
     scales: Tensor,
@@ -126,9 +156,11 @@ def dynamic_dequantize(
     return quantization.dequantize(src, scales, zps, granularity)
 
 
-@op(OpKind.Dequantize, _QUANTIZED)
+@op(OpKind.Dequantize, _QUANTIZED, results=[DataType.f32])
+@_STATIC
+@type_rule("floats take no zero points", lambda src, zps: src in _BYTES or not zps)
 def dequantize(
     src: Tensor, *, scales: tuple[float, ...], zps: Integers = (), qtype: Sharing = "per_tensor", axis: int = 1
 ) -> Tensor:
     """`(src - zps) * scales`, in f32."""
-    return dynamic_dequantize(src, *_as_inputs(scales, zps, qtype, src.dtype), qtype=qtype, axis=axis)
+    return dynamic_dequantize(src, *_as_inputs(scales, zps, src.dtype), qtype=qtype, axis=axis)

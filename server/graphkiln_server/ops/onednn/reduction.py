@@ -4,16 +4,18 @@ import functools
 from collections.abc import Callable
 from typing import Literal
 
-from graphkiln.types import OpKind
+from graphkiln.types import DataType, OpKind
 from graphkiln_kernels.ir import storage
 from graphkiln_kernels.ir.scalars import DType, Operation
 
 from ..library import reductions
 from ..library.arithmetic import absolute, cast
+from ..library.context import presume
 from ..library.tensor import Tensor, full
 from ..library.views import squeeze
 from ..schema import Integers
 from .common import FLOATS, op
+from .rules import type_rule
 
 
 def _reduction(kind: OpKind, meaning: str, function: Callable[[Tensor, Integers], Tensor]) -> None:
@@ -34,7 +36,7 @@ _reduction(OpKind.ReduceSum, "The sum", reductions.total)
 def _extreme(kind: OpKind, which: str, operation: Operation) -> None:
     def extreme(src: Tensor, *, axes: Integers = (), keep_dims: bool = False, result_type: DType) -> Tensor:
         result = reductions.reduce(operation, src, axes, keep=keep_dims)
-        if all(src.shape[axis] != 0 for axis in axes):
+        if all(presume(src.shape[axis] - 1) for axis in axes):
             return cast(result, result_type)
         # Over no elements oneDNN gives the last finite value, where ONNX gives an infinity.
         least, greatest = storage.limits(result_type)
@@ -48,7 +50,11 @@ _extreme(OpKind.ReduceMax, "largest", Operation.MAXIMUM)
 _extreme(OpKind.ReduceMin, "smallest", Operation.MINIMUM)
 
 
-@op(OpKind.SoftMax, outputs=range(1, 3), results=FLOATS)
+@op(OpKind.SoftMax, outputs=range(1, 3), results=FLOATS, side_results=[DataType.f32])
+@type_rule(
+    "src and the result must be of one type, or one be f32",
+    lambda src, result: src is result or DataType.f32 in (src, result),
+)
 def softmax(
     src: Tensor, *, axis: int = 1, mode: Literal["none", "inf_as_zero"] = "none", result_type: DType
 ) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from graphkiln.errors import InvalidGraphOp, InvalidShape
+from graphkiln.errors import InvalidShape
 from graphkiln.types import DataType, OpKind
 from graphkiln_kernels.ir.sizes import Size, maximum
 
@@ -14,18 +14,22 @@ from ..library.resize import LINEAR, Ratio, Rounding, Sampling
 from ..library.tensor import MAX_ELEMENTS, Tensor
 from ..schema import Pads
 from .common import DataFormat, channel_axis, op
+from .rules import rule
 
 Mode: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear"]
 Transformation: TypeAlias = Literal["half_pixel", "align_corners"]
 
 _TIES_GO_UP: Rounding = "round_prefer_ceil"
+_SIZES_OR_SCALES = rule(
+    "exactly one of sizes and scales must be given", lambda sizes, scales: bool(sizes) != bool(scales)
+)
+_POSITIVE_SCALES = rule(
+    f"scales must be positive and below {MAX_ELEMENTS}",
+    lambda scales: all(0 < scale < MAX_ELEMENTS for scale in scales),
+)
 
 
 def _spatial_axes(src: Tensor, data_format: DataFormat, sizes: Pads, scales: tuple[float, ...]) -> range:
-    if bool(sizes) == bool(scales):
-        raise InvalidGraphOp("exactly one of sizes and scales must be given")
-    if not all(0 < scale < MAX_ELEMENTS for scale in scales):
-        raise InvalidGraphOp(f"scales must be positive and below {MAX_ELEMENTS}, but are {list(scales)}")
     if len(sizes or scales) != src.rank - 2:
         raise InvalidShape(f"{list(sizes or scales)} must have one entry for each spatial axis of {src}")
     return range(2, src.rank) if data_format == "NCX" else range(1, src.rank - 1)
@@ -44,6 +48,8 @@ def _sampling(axis: int, extent: Size, count: Size, transformation: Transformati
 
 
 @op(OpKind.Interpolate, unread_sizes=[DataType.s32])
+@_SIZES_OR_SCALES
+@_POSITIVE_SCALES
 def interpolate(
     src: Tensor,
     unread_sizes: Tensor | None = None,
@@ -69,6 +75,8 @@ def interpolate(
 
 
 @op(OpKind.InterpolateBackward, unread_sizes=[DataType.s32])
+@_SIZES_OR_SCALES
+@_POSITIVE_SCALES
 def interpolate_backward(
     src: Tensor,
     diff_dst: Tensor,
