@@ -30,6 +30,7 @@ def install(extras: str) -> None:
 def generate(client: Path = ROOT / "client", docs: Path = ROOT / "docs") -> None:
     run("python", "protos/generate.py", client)
     run("python", "-m", "graphkiln_server.ops.reference", docs / "ops.md")
+    run("python", "-m", "graphkiln_server.ops.bindings", client)
 
 
 def check() -> None:
@@ -54,7 +55,7 @@ TASKS = {
     "test": ("run the tests", "test", lambda rest: run("pytest", *rest)),
     "benchmark": ("race the peers", "benchmark", lambda rest: run("python", "benchmarks/models.py", *rest)),
     "check": ("lint, and check types, imports and generated files", "lint", lambda rest: check()),
-    "generate": ("write the protobuf modules and the op reference", "lint", lambda rest: generate()),
+    "generate": ("write the protobuf modules, the op reference and `graphkiln.ops`", "lint", lambda rest: generate()),
 }
 
 if __name__ == "__main__":

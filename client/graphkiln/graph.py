@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from . import printing
 from .errors import InvalidArguments, InvalidGraph
 from .types import MAX_RANK, DataType, Engine, FpmathMode, LayoutType, OpKind, PropertyType
 
@@ -130,6 +131,9 @@ class LogicalTensor:
         ]
         return " ".join([f"{self.dtype}[{dims}]", *filter(None, notes)])
 
+    def __repr__(self) -> str:
+        return f"<LogicalTensor {self.id}{f' {self.name!r}' * bool(self.name)}: {self}>"
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -179,6 +183,13 @@ class Op:
     def set_attr(self, name: str, value: Any) -> None:
         """A bool, a number, a string, a list of numbers or strings, an array or a graph."""
         self.attributes[name] = value
+
+    def bodies(self) -> dict[str, Graph]:
+        """The attributes that are graphs, such as branches."""
+        return {name: value for name, value in self.attributes.items() if isinstance(value, Graph)}
+
+    def __repr__(self) -> str:
+        return f"<Op {self.id}{f' {self.name!r}' * bool(self.name)}: {printing.statement(self, {})}>"
 
     def copy(self) -> Op:
         return Op(self.id, self.kind, self.inputs, self.outputs, name=self.name, attributes=self.attributes)
@@ -241,6 +252,19 @@ class Graph:
         mentions = (*self.inputs, *self.outputs, *(t for op in self.ops for t in (*op.inputs, *op.outputs)))
         return {tensor.id: tensor for tensor in mentions if tensor}
 
+    def ports(self) -> tuple[list[LogicalTensor], list[LogicalTensor]]:
+        """The inputs that a run must give, and the outputs."""
+        made = {tensor.id: tensor for op in self.ops for tensor in op.outputs if tensor}
+        read = {tensor.id for op in self.ops if op.kind is not OpKind.End for tensor in op.inputs if tensor}
+        inputs = [t for t in self.tensors().values() if t.id not in made and t.id not in self.constants]
+        return inputs, list(self.outputs) or [tensor for tensor in made.values() if tensor.id not in read]
+
+    def __repr__(self) -> str:
+        return f"<Graph {printing.summary(self)}>"
+
+    def __str__(self) -> str:
+        return printing.listing(self)
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -252,6 +276,10 @@ class Partition:
     input_ports: tuple[LogicalTensor, ...]
     output_ports: tuple[LogicalTensor, ...]
     graph: Graph = field(repr=False)
+
+    def __repr__(self) -> str:
+        ports, ops = printing.signature(self.input_ports, self.output_ports), printing.counted(len(self.op_ids), "op")
+        return f"<Partition {self.id} {ports}: {ops}{', not supported' * (not self.is_supported)}>"
 
     def subgraph(self) -> Graph:
         whole, members = self.graph, set(self.op_ids)

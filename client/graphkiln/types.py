@@ -78,6 +78,10 @@ class DataType(Named):
             raise InvalidDataType(f"arrays of {np.dtype(dtype)} are not supported")
         return found
 
+    @property
+    def onnx(self) -> int:
+        return _EQUIVALENTS[DataType.of(self.numpy)][1]
+
     @staticmethod
     def from_onnx(number: int) -> DataType | None:
         return _FROM_ONNX.get(number)

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from graphkiln.errors import InvalidDataType, InvalidGraphOp
+from graphkiln.errors import InvalidGraphOp
 from graphkiln.graph import Graph
 from graphkiln_kernels.ir.scalars import BOOLEAN
 
@@ -15,7 +15,7 @@ from ..library.context import decide, same_size
 from ..library.control import Inline, Loop
 from ..library.tensor import Tensor, full
 from ..schema import Integers
-from .common import BOOLEANS, op
+from .common import BOOLEANS, INTEGERS, op
 
 ANY_NUMBER = range(1, 1 << 16)
 
@@ -33,13 +33,11 @@ def branch(cond: Tensor, *, then_branch: Graph, else_branch: Graph) -> Inline:
     return Inline(then_branch if decide(cond.as_sizes("cond")[0] - 1) else else_branch)
 
 
-@op("Loop", since=1, outputs=ANY_NUMBER)
+@op("Loop", since=1, outputs=ANY_NUMBER, most=INTEGERS, cond=BOOLEANS)
 def loop(most: Tensor | None = None, cond: Tensor | None = None, *initial: Tensor, body: Graph) -> tuple[Tensor, ...]:
     """`body` run at most `most` times, and while its condition holds: the last values, then the stacked ones."""
     if len(body.inputs) != 2 + len(initial) or len(body.outputs) < 1 + len(initial):
         raise InvalidGraphOp(f"with {len(initial)} carried values, the body has the wrong number of inputs or outputs")
-    if cond and cond.dtype != BOOLEAN:
-        raise InvalidDataType(f"cond must be boolean, but is {cond}")
     if not most and not cond:
         raise InvalidGraphOp("with neither a count nor a condition, it would never end")
     starts = [views.single(cond, "cond") if cond else full([], 1, BOOLEAN), *initial]
