@@ -378,6 +378,7 @@ def dequantize(
     zps: Sequence[int] = (),
     qtype: Literal["per_tensor", "per_channel"] = "per_tensor",
     axis: int = 1,
+    result_type: DataType | DTypeLike | None = None,
 ) -> Tensor:
     """`(src - zps) * scales`, in f32."""
 
@@ -416,6 +417,7 @@ def dynamic_dequantize(
     qtype: Literal["per_tensor", "per_channel", "per_group"] = "per_tensor",
     axis: int = 1,
     group_shape: Sequence[int] = (),
+    result_type: DataType | DTypeLike | None = None,
 ) -> Tensor:
     """`(src - zps) * scales`, in the type of `scales`. With per_group, each block of `group_shape` has its own."""
 
@@ -461,12 +463,18 @@ def gelu_backward(src: Operand, diff_dst: Operand, *, mode: Literal["gelu_erf", 
 
 
 @operation(OpKind.GenIndex)
-def gen_index(src: Operand, *, axis: int) -> Tensor:
+def gen_index(src: Operand, *, axis: int, result_type: DataType | DTypeLike | None = None) -> Tensor:
     """Each element's own index along `axis`, as s32."""
 
 
 @operation(OpKind.GreaterEqual)
-def greater_equal(src_0: Operand, src_1: Operand, *, auto_broadcast: Literal["none", "numpy"] = "numpy") -> Tensor:
+def greater_equal(
+    src_0: Operand,
+    src_1: Operand,
+    *,
+    auto_broadcast: Literal["none", "numpy"] = "numpy",
+    result_type: DataType | DTypeLike | None = None,
+) -> Tensor:
     """`src_0 >= src_1`, as booleans."""
 
 
@@ -649,8 +657,8 @@ def layer_norm_backward(
     epsilon: float = 1e-05,
     outputs: int | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
-    """The gradient of LayerNorm for `src`, and with `use_affine` those for gamma and beta. With `outputs`, a tuple of
-    that many results."""
+    """The gradient of LayerNorm for `src`, then those for gamma and beta. With `outputs`, a tuple of that many
+    results."""
 
 
 @operation(OpKind.LeakyReLU)
