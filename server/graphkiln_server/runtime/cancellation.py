@@ -1,28 +1,69 @@
-"""Stopping a call that is under way."""
+"""Stopping a call that is under way, and waiting in ways that notice."""
 
 from __future__ import annotations
 
 import ctypes
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
 
-from graphkiln.errors import Error
+from graphkiln.errors import DeadlineExceeded, Error
 from graphkiln_kernels.cpu.team import Control
 
+# How often a wait that cannot be woken looks up.
+POLL_SECONDS = 0.05
 _Words = ctypes.c_int64 * Control.WORDS
 
 
 class Cancellation:
-    """One call's flags. The team reads them before each unit of work."""
+    """One call's deadline and flags. The team reads the flags before each unit of work."""
 
-    __slots__ = ("cause", "words")
+    __slots__ = ("_bell", "_lateness", "cause", "deadline", "words")
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float | None = None) -> None:
+        """A timeout that is not positive is none."""
         self.words = _Words()
         self.cause: Error | None = None
+        self.deadline = math.inf
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        if timeout and timeout > 0:
+            self.allow(timeout, lambda: DeadlineExceeded(f"there was no answer within {timeout:.3g} s"))
+
+    def allow(self, seconds: float, lateness: Callable[[], Error]) -> None:
+        """Bring the deadline forward, if it is further off."""
+        if (end := time.monotonic() + seconds) < self.deadline:
+            self.deadline, self._lateness = end, lateness
 
     def cancel(self, cause: Error) -> None:
         self.cause = self.cause or cause
         self.words[Control.CANCELLED] = 1
+        self.wake()
+
+    def has_ended(self) -> bool:
+        if not self.cause and time.monotonic() >= self.deadline:
+            self.cancel(self._lateness())
+        return self.cause is not None
 
     def check(self) -> None:
-        if self.cause:
-            raise self.cause
+        if self.has_ended():
+            assert self.cause
+            # A copy, as the frames of a raised error would keep the call's tensors alive through this object.
+            raise type(self.cause)(*self.cause.args)
+
+    def wake(self) -> None:
+        """Have `wait_for` look again."""
+        self._bell.put(None)
+
+    def wait_for(self, condition: Callable[[], object]) -> None:
+        """Until the condition holds or the call ends. Whoever makes it hold must call `wake`."""
+        while not condition() and not self.has_ended():
+            try:
+                self._bell.get(timeout=min(max(self.deadline - time.monotonic(), 0), threading.TIMEOUT_MAX / 2))
+            except queue.Empty:
+                continue
+
+    def acquire(self, lock: threading.Lock | threading.Semaphore) -> None:
+        while not lock.acquire(timeout=POLL_SECONDS):
+            self.check()

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from graphkiln import wire
 from graphkiln.errors import InvalidArguments
 from graphkiln.v1.service_pb2 import ExecuteRequest, ExecuteResponse
 
 from ..runtime.cancellation import Cancellation
-from ..runtime.flow import Flow, check_kinds, check_ports, find_variant
+from ..runtime.call import Call
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
 from .transfers import decode_tensor
@@ -19,14 +17,13 @@ class Execution:
     """A call that has been checked, and that holds its inputs."""
 
     def __init__(self, request: ExecuteRequest, registry: Registry, holdings: Holdings) -> None:
-        self._request, self._registry, self._holdings = request, registry, holdings
-        self._executable = holdings.executables.get(key := request.executable_id) or registry.find(key)
-        signature = self._executable.code.signature
+        self._request, self._holdings = request, holdings
+        executable = holdings.executables.get(key := request.executable_id) or registry.find(key)
+        signature = executable.code.signature
         assert signature is not None
-        self._inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
-        if len(self._inputs) < len(request.inputs):
+        inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
+        if len(inputs) < len(request.inputs):
             raise InvalidArguments("an input is given twice")
-        check_ports(signature, self._inputs)
         self._outputs = [port.id for port in signature.outputs]
         self._keep, self._into = set(request.keep), dict(request.into) if request.into else {}
         self._donated = frozenset(request.donate)
@@ -34,30 +31,19 @@ class Execution:
             raise InvalidArguments(f"tensor {min(stray)} is not an output of this executable")
         if self._into and len(set(self._into.values())) < len(self._into):
             raise InvalidArguments("two outputs cannot be stored in one resident tensor")
-        if stray := set(self._donated).difference(self._inputs):
-            raise InvalidArguments(f"tensor {min(stray)} is not an input of this executable, and cannot be donated")
-        executable = self._executable
-        chosen = executable.related.get((executable.code.job, self._donated)) if self._donated else executable
-        found = chosen and find_variant(chosen, self._inputs, {})
-        if not found:
-            check_kinds(signature, self._inputs)
-        # The usual case: the variant is there already, and is one native call.
-        self._ready = found if found and not found[0].plan.sequel else None
-        self.expected_seconds = self._ready[1].last_seconds if self._ready else math.inf
+        self._call = Call(registry, executable, inputs, self._donated)
+        self.expected_seconds = self._call.expected_seconds
 
     def run(self, cancellation: Cancellation, response: ExecuteResponse) -> None:
         response.SetInParent()
         try:
-            if self._ready:
-                values = self._ready[0].run(self._inputs, self._ready[1], cancellation)
-            else:
-                values = Flow(self._registry, cancellation).run(self._executable, self._inputs, {}, self._donated)
+            values = self._call.run(cancellation)
         except MissingConstantsError as error:
             response.missing_constants.extend(error.digests)
             return
         for port, handle in self._into.items():
             self._holdings.check_fit(handle, *values[port][:2])
-        if self._donated:
+        if self._donated and not self._request.keep_donated:
             handles = {tensor.handle for tensor in self._request.inputs if tensor.id in self._donated}
             self._holdings.free(handles.difference(self._into.values()), ())
         room = wire.CHUNK_BYTES

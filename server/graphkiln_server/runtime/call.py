@@ -1,0 +1,43 @@
+"""One call to an executable, whichever protocol brought it."""
+
+from __future__ import annotations
+
+import math
+
+from graphkiln.errors import InvalidArguments
+
+from .cancellation import Cancellation
+from .executable import Executable
+from .flow import Flow, Values, check_kinds, check_ports, find_variant
+from .registry import Registry
+
+
+def execute(registry: Registry, executable: Executable, inputs: Values, cancellation: Cancellation) -> Values:
+    """Check a call, wait for its turn and run it, on this thread. The result has every output, by its id."""
+    return Call(registry, executable, inputs).run(cancellation)
+
+
+class Call:
+    """It has been checked, and holds its inputs."""
+
+    def __init__(
+        self, registry: Registry, executable: Executable, inputs: Values, donated: frozenset[int] = frozenset()
+    ) -> None:
+        self._registry, self._executable, self._inputs, self._donated = registry, executable, inputs, donated
+        signature = executable.code.signature
+        assert signature is not None
+        check_ports(signature, inputs)
+        if stray := donated.difference(inputs):
+            raise InvalidArguments(f"tensor {min(stray)} is not an input of this executable, and cannot be donated")
+        chosen = executable.related.get((executable.code.job, donated)) if donated else executable
+        found = chosen and find_variant(chosen, inputs, {})
+        if not found:
+            check_kinds(signature, inputs)
+        # The usual case: the variant is there already, and is one native call.
+        self._ready = found if found and not found[0].plan.sequel else None
+        self.expected_seconds = self._ready[1].last_seconds if self._ready else math.inf
+
+    def run(self, cancellation: Cancellation) -> Values:
+        if self._ready:
+            return self._ready[0].run(self._inputs, self._ready[1], cancellation)
+        return Flow(self._registry, cancellation).run(self._executable, self._inputs, {}, self._donated)
