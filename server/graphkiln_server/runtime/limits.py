@@ -82,3 +82,4 @@ def _row(field: Any) -> Row:
 
 
 TABLE = tuple(map(_row, dataclasses.fields(Limits)))
+DEFAULTS = Limits()

@@ -29,6 +29,7 @@ from .cpu import CpuEngine
 from .disk import DiskCache
 from .engine import Engine
 from .executable import Executable
+from .limits import DEFAULTS, Limits
 from .memory import Buffer
 from .team import Team
 from .workers import Workers
@@ -55,8 +56,8 @@ def _compiler_version() -> bytes:
 
 
 class Registry:
-    def __init__(self, target: Target, threads: int, cache_folder: Path) -> None:
-        self.target, self.threads = target, threads
+    def __init__(self, target: Target, threads: int, cache_folder: Path, limits: Limits = DEFAULTS) -> None:
+        self.target, self.threads, self.limits = target, threads, limits
         self.counts: collections.Counter[str] = collections.Counter()
         self._version = _compiler_version()
         self._disk, self._workers = DiskCache(cache_folder), Workers(threads)

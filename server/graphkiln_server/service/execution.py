@@ -6,8 +6,8 @@ from graphkiln import wire
 from graphkiln.errors import InvalidArguments
 from graphkiln.v1.service_pb2 import ExecuteRequest, ExecuteResponse
 
-from ..runtime.cancellation import Cancellation
 from ..runtime.call import Call
+from ..runtime.cancellation import Cancellation
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
 from .transfers import decode_tensor
