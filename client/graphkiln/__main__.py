@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from ._embedded import server_command
+from .commands.run import run_model
 from .errors import Error
-from .run import run_model
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 Address = Annotated[str | None, typer.Option(help="A running server, instead of a private one.")]
@@ -49,7 +49,7 @@ def demo(
     address: Address = None,
 ) -> None:
     """Fetch MiniLM from the model hub, embed some sentences, and print their similarities and the timings."""
-    from .demo import SENTENCES, embed_and_compare  # noqa: PLC0415 - the hub's client is slow to import
+    from .commands.demo import SENTENCES, embed_and_compare  # noqa: PLC0415 - the hub's client is slow to import
 
     embed_and_compare(sentences or SENTENCES, address)
 

@@ -33,11 +33,13 @@ def _row(name: str, schema: Schema) -> str:
 
 
 def reference() -> str:
-    onednn, onnx = [], []
+    onednn, onnx, primitives = [], [], []
     for key, versions in SCHEMAS.items():
         for schema in sorted(versions, key=lambda schema: schema.since):
             if isinstance(key, OpKind):
                 onednn.append(_row(key.name, schema))
+            elif key[0] == "onednn.primitive":
+                primitives.append(_row(key[1], schema))
             else:
                 onnx.append(_row(f"{'.'.join(filter(None, key))} {schema.since}", schema))
 
@@ -47,7 +49,12 @@ def reference() -> str:
             [f"\n## {title}\n", heading, "|---|---|---|---|", *sorted(rows, key=lambda r: r.split()[1]), ""]
         )
 
-    return INTRODUCTION + table("oneDNN", "Kind", onednn) + table("ONNX", "Operator, from opset", onnx)
+    tables = [
+        ("oneDNN", "Kind", onednn),
+        ("ONNX", "Operator, from opset", onnx),
+        ("oneDNN primitives", "Op", primitives),
+    ]
+    return INTRODUCTION + "".join(table(*parts) for parts in tables if parts[-1])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Padding, Tokenizer, Truncation
 
-from . import InvalidFile, connect, load
+from .. import InvalidFile, connect, load
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 LONGEST_INPUT = 512

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import DataType, Graph, InvalidArguments, LogicalTensor, connect, load
-from .formats import numpy_files
+from .. import DataType, Graph, InvalidArguments, LogicalTensor, connect, load
+from ..formats import numpy_files
 
 
 def run_model(model: Path, arguments: Sequence[str], output: Path | None, address: str | None) -> None:

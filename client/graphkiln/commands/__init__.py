@@ -1,0 +1,1 @@
+"""The command line. `import graphkiln` never comes here."""
