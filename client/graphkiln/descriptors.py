@@ -174,7 +174,10 @@ class MemoryDesc:
     def stored_strides(self) -> tuple[int, ...]:
         """The strides in a buffer of the axes of `tag.stored_shape`."""
         blocks = self.inner_blks
-        return (*(self.strides[dim] for dim in self.tag.order), *(math.prod(blocks[n + 1 :]) for n in range(len(blocks))))
+        return (
+            *(self.strides[dim] for dim in self.tag.order),
+            *(math.prod(blocks[n + 1 :]) for n in range(len(blocks))),
+        )
 
     @property
     def reach(self) -> int:

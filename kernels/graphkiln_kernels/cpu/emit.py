@@ -9,13 +9,14 @@ from llvmlite import ir
 
 from ..ir.calls import Call, Source
 from ..ir.ordering import Prefix, Scatter, Sort
+from ..ir.recurrence import Slice
 from ..ir.sizes import Size
 from ..ir.tensors import Attention, Contraction, Extension, Map, Tensor
 from . import squares, tiles
 from .attention import emit_attention
 from .contraction import emit_contraction
 from .kernel import TEAM_SIZE, Kernel, define_kernel
-from .maps import emit_extension, emit_map
+from .maps import emit_extension, emit_map, emit_slice
 from .prefix import emit_prefix
 from .scatter import emit_scatter
 from .sort import emit_sort
@@ -29,6 +30,7 @@ SHARED_ROUTINES = (*tiles.TABLE_NAMES.values(), squares.ROUTINE_NAME)
 TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
     Map: emit_map,
     Extension: emit_extension,
+    Slice: emit_slice,
     Contraction: emit_contraction,
     Winograd: emit_winograd,
     Attention: emit_attention,

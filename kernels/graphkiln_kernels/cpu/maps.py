@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..ir import access, scalars, sizes
+from ..ir.recurrence import Slice
 from ..ir.scalars import Inside, Load, Lookup, Reduce, Scalar
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Extension, Map, Private, map_over
@@ -39,6 +40,12 @@ def emit_extension(tensor: Extension, kernel: Kernel) -> Size:
     body = scalars.substitute(tensor.body, {tensor.indices[axis]: tensor.kept + indices[axis].position})
     kernel.result += kernel.scope.size(tensor.offset(tuple(tensor.kept * (a == axis) for a in range(tensor.rank))))
     return emit_map(map_over(indices, body, layout=tensor.layout), kernel)
+
+
+def emit_slice(tensor: Slice, kernel: Kernel) -> Size:
+    written, start = tensor.as_map()
+    kernel.result += kernel.scope.size(start)
+    return emit_map(written, kernel)
 
 
 @dataclass

@@ -59,7 +59,10 @@ class Step(enum.IntEnum):
     SLOTS = 1
     UNITS_SLOT = 2
     TICKS = 3  # Written by each run, for profiles.
-    WORDS = 4
+    COUNTER_SLOT = 4  # In a loop: where the round's number goes.
+    BACK = 5  # For the last step of a loop: how many steps the loop has,
+    ROUNDS_SLOT = 6  # and where its number of rounds is.
+    WORDS = 7
 
 
 # How long an idle member spins before it sleeps, in pauses of some 20 ns. Between calls it is
@@ -155,23 +158,42 @@ def _share(team: Pointer, step: Pointer, units: Value, target: Target) -> None:
         _pause(target)
 
 
+@contextlib.contextmanager
+def _each_step(steps: Pointer, count: Value, frame: Pointer, control: Pointer) -> Iterator[Pointer]:
+    """In order, and those of a loop once in each round, until the call fails or is cancelled."""
+    number, rounds_done = Variable(lift(0)), Variable(lift(0))
+
+    def goes_on() -> Value:
+        return (number.value < count) & (_read(control + Control.FAULT) | _read(control + Control.CANCELLED)).equals(0)
+
+    with loop_while(goes_on):
+        step, started = steps + number.value * Step.WORDS, _ticks()
+        with when(step[Step.COUNTER_SLOT] > 0):
+            frame[step[Step.COUNTER_SLOT]] = rounds_done.value
+        yield step
+        step[Step.TICKS] = select(rounds_done.value > 0, step[Step.TICKS], 0) + _ticks() - started
+        number.value += 1
+        with when(step[Step.BACK] > 0):
+            again = rounds_done.value + 1 < frame[step[Step.ROUNDS_SLOT]]
+            number.value -= select(again, step[Step.BACK], 0)
+            rounds_done.value = select(again, rounds_done.value + 1, 0)
+
+
 def _define_lead(module: Any, target: Target) -> None:
     with function(module, "lead", 3) as (address, steps, step_count), _denormals_flushed(target):
         team = Pointer.at(address, S64)
         control = Pointer.at(team[Shared.CONTROL], S64)
         _update("xchg", team + Shared.PATIENCE, SPINS_IN_A_CALL)
-        with loop(step_count) as number, when(_read(control + Control.FAULT).equals(0)):
-            step = Pointer.at(steps, S64) + number * Step.WORDS
-            started = _ticks()
-            units = Pointer.at(team[Shared.FRAME], S64)[step[Step.UNITS_SLOT]]
-            with when(units.equals(1) & _read(control + Control.CANCELLED).equals(0)):
+        frame = Pointer.at(team[Shared.FRAME], S64)
+        with _each_step(Pointer.at(steps, S64), step_count, frame, control) as step:
+            units = frame[step[Step.UNITS_SLOT]]
+            with when(units.equals(1)):
                 # Nobody else could help, so their caches need not hear of it.
                 call_address(
                     step[Step.KERNEL], team[Shared.FRAME], step[Step.SLOTS], 0, -1, team[Shared.SCRATCH], control
                 )
             with when(units > 1):
                 _share(team, step, units, target)
-            step[Step.TICKS] = _ticks() - started
         _update("xchg", team + Shared.PATIENCE, SPINS_BETWEEN_CALLS)
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from . import sizes
 from .scalars import Fault
-from .sizes import Shape, Size, Symbol
+from .sizes import Round, Shape, Size, Symbol
 from .tensors import Tensor
 from .text import describe
 
@@ -43,7 +43,8 @@ def call_for(tensor: Tensor) -> Call:
                 assert isinstance(symbol, Symbol)
                 name_of(symbol)
             return f"{number}:{subject.dtype}{subject.shape}{subject.layout}"
-        return f"{number}:{subject}" if isinstance(subject, Symbol) else f"{number}:{Fault.__name__}"
+        # Which loop a counter belongs to, like what a fault says, makes no difference to the code.
+        return f"{number}:{type(subject).__name__ if isinstance(subject, Round | Fault) else subject}"
 
     digest = hashlib.sha256(describe(tensor, name_of).encode()).hexdigest()
     return Call(f"{type(tensor).__name__.lower()}_{digest[:32]}", tuple(arguments))

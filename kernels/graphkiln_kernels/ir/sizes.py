@@ -93,6 +93,13 @@ class Symbol(Atom):
 
 
 @dataclass(eq=False, repr=False)
+class Round(Symbol):
+    """The counter of a loop over kernels. They see each value below `count` in turn, and `evaluate` sees `count`."""
+
+    count: Size
+
+
+@dataclass(eq=False, repr=False)
 class Index(Atom):
     """A loop variable in `range(extent)`. No two are equal."""
 
@@ -389,6 +396,8 @@ def evaluate(size: Size, values: dict[Symbolic, int]) -> int:
             value = divisor and evaluate(size.left, values) // divisor
         elif isinstance(size, Extreme):
             value = (max if size.larger else min)(evaluate(size.left, values), evaluate(size.right, values))
+        elif isinstance(size, Round):
+            value = evaluate(size.count, values)
         else:
             assert isinstance(size, Polynomial), f"{size} is not bound"
             value = 0

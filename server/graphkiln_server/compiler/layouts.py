@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from graphkiln_kernels.cpu.products import Rows
 from graphkiln_kernels.ir import access, scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
+from graphkiln_kernels.ir.recurrence import Slice
 from graphkiln_kernels.ir.scalars import Load
 from graphkiln_kernels.ir.sizes import Index
 from graphkiln_kernels.ir.tensors import Attention, Computed, Contraction, Extension, Kind, Layout, Map, Tensor
@@ -39,7 +40,7 @@ def assign_layouts(program: Program) -> Program:
     fixed, constants = constant_tensors(program), set[Tensor]()
 
     def rule(original: Tensor, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, Extension):
+        if isinstance(tensor, Extension | Slice):
             return tensor
         if isinstance(tensor, Attention):
             tensor = dataclasses.replace(tensor, scores=_with_contiguous_rows(tensor.scores, copies))

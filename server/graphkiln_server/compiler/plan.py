@@ -49,6 +49,15 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Cycle:
+    """Steps that are run in each round of a loop. There is at least one round."""
+
+    steps: range
+    counter: int  # The slot that must hold the round's number, from zero.
+    rounds: int  # The slot that holds how many there are.
+
+
+@dataclass(frozen=True)
 class Stage:
     """One native call.
 
@@ -63,6 +72,7 @@ class Stage:
     scratch: tuple[Size, ...]  # Each thread needs the largest of these.
     steps: tuple[Step, ...]
     faults: tuple[str, ...]  # A kernel reports one by its place here, counted from one.
+    cycles: tuple[Cycle, ...] = ()
 
 
 @dataclass(frozen=True)

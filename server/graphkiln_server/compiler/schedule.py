@@ -8,12 +8,14 @@ from graphkiln.types import DataType
 from graphkiln_kernels.ir import access, scalars, sizes
 from graphkiln_kernels.ir.calls import Argument, Source, call_for
 from graphkiln_kernels.ir.program import in_order
+from graphkiln_kernels.ir.recurrence import Slice
 from graphkiln_kernels.ir.scalars import Fault, Load
 from graphkiln_kernels.ir.sizes import Size, Symbol
 from graphkiln_kernels.ir.tensors import Computed, Constant, Contraction, Extension, Folded, Map, Tensor
 
 from .backend import Backend
-from .plan import Blob, Plan, Port, Stage, Step
+from .plan import Blob, Cycle, Plan, Port, Stage, Step
+from .rounds import gather_loops
 from .stages import Cut
 
 # For guessing which of two symbolic sizes is the larger.
@@ -51,14 +53,15 @@ def _blob(constant: Constant) -> Blob:
 def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[str, Source], backend: Backend) -> Stage:
     slots: dict[Tensor, int] = {tensor: slot for slot, tensor in enumerate([*inputs, *outputs])}
     port_count, everything = len(slots), in_order(outputs)
-    work = [tensor for tensor in everything if isinstance(tensor, Computed)]
+    work, loops = gather_loops([tensor for tensor in everything if isinstance(tensor, Computed)])
     for output in outputs:
         if (reshaped := _reshaped_source(output)) and reshaped not in slots:
             slots[reshaped] = slots[output]
             work.remove(output)  # type: ignore[arg-type]
+    slots |= {loop.start: slots[loop] for loop in loops if loop.start and loop in slots}
     constants = [tensor for tensor in everything if isinstance(tensor, Constant)]
     slots |= {tensor: port_count + number for number, tensor in enumerate(constants)}
-    buffers, homes = _share_buffers(work, slots)
+    buffers, homes = _share_buffers(work, loops, slots)
     slots |= {tensor: port_count + len(constants) + number for tensor, number in homes.items()}
 
     size_slots: dict[Size, int] = {}
@@ -70,14 +73,18 @@ def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[st
         size = faults.setdefault(subject, len(faults) + 1) if isinstance(subject, Fault) else subject
         return size_slots.setdefault(size, port_count + len(constants) + len(buffers) + len(size_slots))
 
-    steps = []
-    for tensor in (tensor for tensor in work if tensor.element_count != 0):
+    steps, work = [], [tensor for tensor in work if tensor.element_count != 0]
+    for tensor in work:
         call = call_for(tensor)
         if call.name not in sources:
             sources[call.name] = backend.emit(tensor, call)
         source = sources[call.name]
         arguments = (*map(slot, call.arguments), *map(slot, source.sizes))
         steps.append(Step(call.name, arguments, slot(source.units), tensor.origins))
+    cycles = []
+    for loop, body in loops.items():
+        if numbers := [number for number, tensor in enumerate(work) if tensor in body]:
+            cycles.append(Cycle(range(numbers[0], numbers[-1] + 1), slot(loop.counter), slot(loop.counter.count)))
     return Stage(
         port_count=port_count,
         constants=tuple(map(_blob, constants)),
@@ -86,6 +93,7 @@ def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[st
         scratch=tuple({sources[step.kernel].scratch_bytes: None for step in steps}),
         steps=tuple(steps),
         faults=tuple(fault.message for fault in faults),
+        cycles=tuple(cycles),
     )
 
 
@@ -97,9 +105,15 @@ def _reshaped_source(output: Tensor) -> Tensor | None:
     return None
 
 
-def _share_buffers(work: Sequence[Tensor], placed: Mapping[Tensor, int]) -> tuple[list[Size], dict[Tensor, int]]:
+def _share_buffers(
+    work: Sequence[Tensor], loops: Mapping[Slice, Sequence[Tensor]], placed: Mapping[Tensor, int]
+) -> tuple[list[Size], dict[Tensor, int]]:
     """The size of each buffer, and the buffer of each tensor. Tensors that never live at once share one."""
-    last_reader = {operand: tensor for tensor in work for operand in tensor.operands}
+    reads = {tensor: tensor.operands for tensor in work}
+    for loop, body in loops.items():
+        # What a round reads from before the loop, the next round reads too.
+        reads[loop] = tuple({x: None for tensor in body for x in tensor.operands if tensor is loop or x not in body})
+    last_reader = {operand: tensor for tensor in work for operand in reads[tensor]}
     buffers: list[Size] = []
     homes: dict[Tensor, int] = {}
     free: list[int] = []
@@ -108,7 +122,7 @@ def _share_buffers(work: Sequence[Tensor], placed: Mapping[Tensor, int]) -> tupl
         return sizes.estimate(size, lambda _: TYPICAL_SIZE)
 
     for tensor in work:
-        dying = [operand for operand in tensor.operands if operand in homes and last_reader[operand] is tensor]
+        dying = [operand for operand in reads[tensor] if operand in homes and last_reader[operand] is tensor]
         if tensor not in placed and (donor := next((x for x in dying if _can_overwrite(tensor, x)), None)):
             homes[tensor] = homes[donor]
             dying.remove(donor)
@@ -127,6 +141,8 @@ def _share_buffers(work: Sequence[Tensor], placed: Mapping[Tensor, int]) -> tupl
 
 def _can_overwrite(tensor: Tensor, operand: Tensor) -> bool:
     """Whether each element of `operand` is read only to compute the one that replaces it, as a residual is."""
+    if isinstance(tensor, Slice):
+        return operand is tensor.start
     if isinstance(tensor, Contraction):
         if any(load.tensor is operand for load in scalars.loads(tensor.left, tensor.right)):
             return False

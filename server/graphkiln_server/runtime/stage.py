@@ -41,6 +41,9 @@ class LoadedStage:
         self.steps[:, team.Step.KERNEL] = [library[step.kernel] for step in stage.steps]
         self.steps[:, team.Step.SLOTS] = [arguments.ctypes.data for arguments in self._arguments]
         self.steps[:, team.Step.UNITS_SLOT] = [step.units for step in stage.steps]
+        for cycle in stage.cycles:
+            self.steps[cycle.steps, team.Step.COUNTER_SLOT] = cycle.counter
+            self.steps[cycle.steps[-1], [team.Step.BACK, team.Step.ROUNDS_SLOT]] = len(cycle.steps), cycle.rounds
         self.slots_address, self.steps_address = self._slots.ctypes.data, self.steps.ctypes.data
 
     def fill_slots(self, frame: Frame, arena_address: int, ports: Sequence[int]) -> None:

@@ -30,6 +30,12 @@ def check_same_shape(x: Tensor, shape: Sequence[Size], role: str) -> None:
         same_size(extent, wanted, message + ": {} is not {}")
 
 
+def shaped(x: Tensor, role: str, *shape: Size) -> Tensor:
+    """`x`, which must have this shape, and is then known to."""
+    check_same_shape(x, shape, role)
+    return compute(shape, x.at)
+
+
 def constant(array: NDArray[Any]) -> Tensor:
     return Tensor(tensors.Constant.of(array))
 

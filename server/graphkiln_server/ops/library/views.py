@@ -121,6 +121,11 @@ def strided_slice(x: Tensor, axis: int, start: Size, count: Size, step: int = 1)
     return compute(spliced(x.shape, axis, count), lambda at: x.at(spliced(at, axis, start + at[axis] * step)))
 
 
+def pick(x: Tensor, axis: int, place: Size) -> Tensor:
+    """One slice of `x`, without that axis. The caller keeps `place` inside `x`."""
+    return compute(spliced(x.shape, axis), lambda at: x.at((*at[:axis], place, *at[axis:])))
+
+
 def flip(x: Tensor, axis: int) -> Tensor:
     return strided_slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
@@ -132,6 +137,16 @@ def split(x: Tensor, axis: int, lengths: Sequence[Size]) -> tuple[Tensor, ...]:
         require(length, "a part would have length {}", length)
     starts = itertools.accumulate(lengths, initial=0)
     return tuple(strided_slice(x, axis, start, length) for start, length in zip(starts, lengths, strict=False))
+
+
+def equal_parts(x: Tensor, count: int) -> tuple[Tensor, ...]:
+    """Along the last axis."""
+    return split(x, -1, [sizes.divide(x.shape[-1], count)] * count)
+
+
+def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Along a new axis."""
+    return concatenate([unsqueeze(part, [axis]) for part in parts], axis)
 
 
 def tile(x: Tensor, repeats: Sequence[Size]) -> Tensor:

@@ -1,27 +1,25 @@
-"""RNN, GRU and LSTM. The inputs' projections are one product for all steps, and the rest is a loop."""
+"""RNN, GRU and LSTM."""
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from graphkiln.errors import InvalidGraphOp, InvalidShape
 from graphkiln.types import DataType
 from graphkiln_kernels.ir.scalars import S64
-from graphkiln_kernels.ir.sizes import Size
 
 from ..library import arithmetic as math
-from ..library import control, views
-from ..library.context import presume
-from ..library.operands import check_same_shape
+from ..library import cells, views
+from ..library.cells import Activation
+from ..library.operands import shaped
 from ..library.products import matmul
-from ..library.tensor import Tensor, compute, full
+from ..library.reductions import places
+from ..library.tensor import Tensor, full
 from ..schema import Count
 from ..signatures import with_attributes_of
 from .common import FLOATS, Flag, op
 
 Direction = Literal["forward", "reverse", "bidirectional"]
-Activation = tuple[str, tuple[float, ...]]
 
 # Each takes `x`, then alpha and beta if it has them, with their defaults.
 ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -39,72 +37,41 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One direction of one layer. It goes to the process that compiles the loop's body, so it is plain data."""
-
-    gates: int
-    side: int  # Its place along the weights' first axis.
-    backwards: bool
-    activations: Sequence[Activation]
-    clip: float | None
-    option: bool  # LSTM's `input_forget`, or GRU's `linear_before_reset`.
-
-    def activate(self, number: int, x: Tensor) -> Tensor:
-        name, parameters = self.activations[number]
-        return ACTIVATIONS[name][0](x if self.clip is None else math.clamp(x, -self.clip, self.clip), *parameters)
-
-    def own(self, weights: Tensor) -> Tensor:
-        return views.squeeze(views.strided_slice(weights, 0, self.side, 1), [0])
-
-
-def _parts(x: Tensor, count: int) -> list[Tensor]:
-    return list(views.split(x, -1, [x.shape[-1] // count] * count))
-
-
-def _step(cell: Cell, step: Tensor, *inputs: Tensor) -> list[Tensor]:
-    *states, projected, recurrent, extra, lengths = inputs
-    time = -1 - step if cell.backwards else step
-    x, hidden, weights = views.gather(projected, time, 0), states[0], views.transpose(cell.own(recurrent), [1, 0])
-    if cell.gates == 1:
-        results = [cell.activate(0, x + matmul(hidden, weights))]
-    elif cell.gates == 3:
-        results = [_gru(cell, _parts(x, 3), hidden, _parts(weights, 3), cell.own(extra))]
-    else:
-        results = _lstm(cell, _parts(x + matmul(hidden, weights), 4), states[1], _parts(cell.own(extra), 3))
-    # Past a sequence's end its state stands still, and its output is zero.
-    running = math.where(time < 0, time + views.from_sizes([projected.shape[0]]), time) < lengths
-    return [
-        *(math.where(running, new, old) for new, old in zip(results, states, strict=True)),
-        math.where(running, results[0], 0),
-    ]
-
-
-def _gru(cell: Cell, x: Sequence[Tensor], hidden: Tensor, weights: Sequence[Tensor], bias: Tensor) -> Tensor:
-    update, reset = (cell.activate(0, x[gate] + matmul(hidden, weights[gate])) for gate in (0, 1))
-    carried = reset * (matmul(hidden, weights[2]) + bias) if cell.option else matmul(reset * hidden, weights[2]) + bias
-    return (1 - update) * cell.activate(1, x[2] + carried) + update * hidden
-
-
-def _lstm(cell: Cell, sums: Sequence[Tensor], memory: Tensor, peepholes: Sequence[Tensor]) -> list[Tensor]:
-    admit = cell.activate(0, sums[0] + peepholes[0] * memory)
-    keep = 1 - admit if cell.option else cell.activate(0, sums[2] + peepholes[2] * memory)
-    memory = keep * memory + admit * cell.activate(1, sums[3])
-    name, parameters = cell.activations[2]
-    return [cell.activate(0, sums[1] + peepholes[1] * memory) * ACTIVATIONS[name][0](memory, *parameters), memory]
-
-
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
     """The listed parameters go to the activations that take them, in order."""
     if unknown := [name for name in names if name.lower() not in ACTIVATIONS]:
         raise InvalidGraphOp(f"{unknown[0]!r} is not an activation")
     given = iter(alphas), iter(betas)
-    return [(name.lower(), tuple(map(next, given, ACTIVATIONS[name.lower()][1]))) for name in names]
+
+    def bound(function: Callable[..., Tensor], defaults: Sequence[float]) -> Activation:
+        parameters = tuple(map(next, given, defaults))
+        return lambda x: function(x, *parameters)
+
+    return [bound(*ACTIVATIONS[name.lower()]) for name in names]
 
 
-def _shaped(x: Tensor, role: str, *shape: Size) -> Tensor:
-    check_same_shape(x, shape, role)
-    return compute(shape, x.at)
+def _cell(
+    recurrent: Tensor, functions: Sequence[Activation], clip: float | None, extra: Tensor | None, option: bool
+) -> cells.Cell:
+    """There is an activation for each role that the cell has. `extra` is LSTM's peepholes, or GRU's inner bias."""
+
+    def clipped(function: Activation) -> Activation:
+        return function if clip is None else lambda x: function(math.clamp(x, -clip, clip))
+
+    if len(functions) == 1:
+        return cells.Vanilla(recurrent=recurrent, candidate=clipped(functions[0]))
+    gate, candidate = map(clipped, functions[:2])
+    if len(functions) == 2:
+        return cells.GatedUnit(recurrent=recurrent, gate=gate, candidate=candidate, bias_before_reset=extra)
+    return cells.LongShortTermMemory(
+        recurrent=recurrent,
+        gate=gate,
+        candidate=candidate,
+        output=functions[2],
+        order=(0, 2, 3, 1),
+        peepholes=[views.equal_parts(extra, 3)[place] for place in (0, 2, 1)] if extra else (),
+        keeps_what_it_does_not_admit=option,
+    )
 
 
 def _layer(
@@ -130,23 +97,21 @@ def _layer(
     if x.rank != 3 or r.rank != 3:
         raise InvalidShape(f"the input and the recurrence's weights must have three axes, but are {x} and {r}")
     x = views.move_axis(x, layout, 0)
-    (steps, batch, width), size, sides = x.shape, hidden_size or r.shape[2], 1 + (direction == "bidirectional")
+    (_, batch, width), size, sides = x.shape, hidden_size or r.shape[2], 1 + (direction == "bidirectional")
     functions = _activations(activations or [*defaults] * sides, activation_alpha, activation_beta)
     if len(functions) < sides * len(defaults):
         raise InvalidGraphOp(f"each direction needs {len(defaults)} activations")
-    _shaped(r, "R", sides, gates * size, size)
-    w = _shaped(w, "W", sides, gates * size, width)
-    input_bias, hidden_bias = _parts(
-        _shaped(b, "B", sides, 2 * gates * size) if b else full([sides, 2 * gates * size], 0, x.dtype), 2
-    )
-    extra = _shaped(peepholes, "P", sides, 3 * size) if peepholes else full([sides, 3 * size], 0, x.dtype)
-    if gates == 3:
+    w, r = shaped(w, "W", sides, gates * size, width), shaped(r, "R", sides, gates * size, size)
+    biases = shaped(b, "B", sides, 2 * gates * size) if b else full([sides, 2 * gates * size], 0, x.dtype)
+    input_bias, hidden_bias = views.equal_parts(biases, 2)
+    extra = peepholes and shaped(peepholes, "P", sides, 3 * size)
+    if gates == 3 and option:
         # The last gate's bias is inside the reset, so it cannot join the input's.
-        *outside, extra = _parts(hidden_bias, 3)
+        *outside, extra = views.equal_parts(hidden_bias, 3)
         hidden_bias = views.concatenate([*outside, full(extra.shape, 0, x.dtype)], -1)
-    ends = math.cast(_shaped(lengths, "sequence_lens", batch), S64) if lengths else views.from_sizes([steps])
+    ends = lengths and views.unsqueeze(math.cast(shaped(lengths, "sequence_lens", batch), S64), [1])
     states = [
-        _shaped(views.move_axis(start, layout, 0), "an initial state", sides, batch, size)
+        shaped(views.move_axis(start, layout, 0), "an initial state", sides, batch, size)
         if start
         else full([sides, batch, size], 0, x.dtype)
         for start in starts
@@ -154,22 +119,14 @@ def _layer(
 
     results = []
     for side in range(sides):
-        own = functions[side * len(defaults) :][: len(defaults)]
-        cell = Cell(gates, side, direction == "reverse" or side == 1, own, clip, bool(option))
-        projected = matmul(x, views.transpose(cell.own(w), [1, 0])) + cell.own(input_bias + hidden_bias)
-        given = [projected, r, extra, views.unsqueeze(ends, [1])]
-        last, [outputs] = control.repeat_function(
-            functools.partial(_step, cell), list(map(cell.own, states)), given, 1, steps
-        )
-        outputs = (
-            _shaped(outputs, "the output", steps, batch, size)
-            if presume(steps - 1)
-            else full([0, batch, size], 0, x.dtype)
-        )
-        results.append([views.flip(outputs, 0) if cell.backwards else outputs, *last])
-    y, *finals = (
-        views.concatenate([views.unsqueeze(part, [-3]) for part in parts], -3) for parts in zip(*results, strict=True)
-    )
+        own = functools.partial(views.pick, axis=0, place=side)
+        roles = functions[side * len(defaults) :][: len(defaults)]
+        cell = _cell(views.transpose(own(r), [1, 0]), roles, clip, extra and own(extra), bool(option))
+        projected = matmul(x, views.transpose(own(w), [1, 0])) + own(input_bias + hidden_bias)
+        history = cell.run(projected, list(map(own, states)), backwards=direction == "reverse" or side == 1, ends=ends)
+        outputs = history.after[0]
+        results.append([math.where(places(outputs, 0) < ends, outputs, 0) if ends else outputs, *history.last])
+    y, *finals = (views.stack(parts, -3) for parts in zip(*results, strict=True))
     return (views.move_axis(y, 2, 0), *(views.move_axis(final, 1, 0) for final in finals)) if layout else (y, *finals)
 
 
