@@ -74,7 +74,7 @@ def test_a_product_of_dequantised_bytes_has_exact_sums(client):
         ("Dequantize", [], {"scales": [1.0], "zps": [1, 2]}, gk.InvalidGraphOp),
         ("Dequantize", [], {"scales": [1.0], "qtype": "junk"}, gk.InvalidGraphOp),
         ("Dequantize", [], {"scales": [1.0, 2.0], "qtype": "per_channel"}, gk.InvalidShape),
-        ("DynamicDequantize", [(4,)], {}, gk.InvalidShape),
+        ("DynamicDequantize", [(4,)], {}, gk.InvalidGraphOp),
         ("DynamicDequantize", [(2, 2)], {"qtype": "per_group"}, gk.InvalidShape),
         ("DynamicDequantize", [(2, 1)], {"qtype": "per_group", "group_shape": [1, 3]}, gk.InvalidShape),
     ],

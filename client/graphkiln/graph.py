@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from . import printing
 from .errors import InvalidArguments, InvalidGraph
+from .strides import dense_strides, element_count
 from .types import MAX_RANK, DataType, Engine, FpmathMode, LayoutType, OpKind, PropertyType
 
 Dim: TypeAlias = int | str | None
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 # Longer names are cut short in messages.
 _LONGEST_NAME = 120
+_NIBBLES = (DataType.s4, DataType.u4, DataType.f4_e2m1, DataType.f4_e3m0)
+_HOST_SCALARS = (DataType.f32, DataType.s32, DataType.s64)
 
 
 def checked(value: T | None, kind: Any, what: str) -> T:
@@ -94,12 +97,22 @@ class LogicalTensor:
         self.strides = known if known and len(known) == len(given) else self._dense_strides()
         if self.strides is not None and len(self.strides) != len(self.shape or ()):
             raise InvalidArguments(f"{self.label} needs one stride for each dimension, but has {list(known)}")
+        if self.layout_type is not LayoutType.opaque:
+            self.layout_id = 0
+        if self.property_type is PropertyType.host_scalar and (self.shape != () or self.dtype not in _HOST_SCALARS):
+            raise InvalidArguments(f"{self.label} is {self}, but a host scalar has rank 0 and is f32, s32 or s64")
 
     def _dense_strides(self) -> tuple[int, ...] | None:
-        sizes = [max(dim, 1) for dim in self.shape or () if isinstance(dim, int)]
-        if self.layout_type is not LayoutType.strided or self.shape is None or len(sizes) < len(self.shape):
-            return None
-        return tuple(int(np.prod(sizes[axis + 1 :], dtype=object)) for axis in range(len(sizes)))
+        shape = self.known_shape
+        return None if self.layout_type is not LayoutType.strided or shape is None else dense_strides(shape)
+
+    @property
+    def memory_size(self) -> int:
+        """The bytes that oneDNN would give it, with two elements of four bits to a byte."""
+        if (shape := self.known_shape) is None or self.layout_type in (LayoutType.undef, LayoutType.any):
+            raise InvalidArguments(f"{self.label} is {self}, which has no size until a compile resolves it")
+        bits = 4 if self.dtype in _NIBBLES else 8 * self.dtype.numpy.itemsize
+        return -(-element_count(shape, self.strides or dense_strides(shape)) * bits // 8)
 
     @property
     def key(self) -> PortKey:
@@ -280,6 +293,10 @@ class Partition:
     def __repr__(self) -> str:
         ports, ops = printing.signature(self.input_ports, self.output_ports), printing.counted(len(self.op_ids), "op")
         return f"<Partition {self.id} {ports}: {ops}{', not supported' * (not self.is_supported)}>"
+
+    @property
+    def engine(self) -> Engine:
+        return self.graph.engine
 
     def subgraph(self) -> Graph:
         whole, members = self.graph, set(self.op_ids)

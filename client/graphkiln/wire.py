@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import strides
 from .errors import InvalidArguments, InvalidGraphOp, Unimplemented
 from .graph import Graph, LogicalTensor, Op, Operator, Partition
 from .types import MAX_RANK, DataType, Engine, FpmathMode, LayoutType, OpKind, PropertyType
@@ -26,10 +27,10 @@ CHANNEL_OPTIONS = (
 )
 
 
-def byte_count(dtype: DataType, shape: Sequence[int]) -> int:
+def byte_count(dtype: DataType, shape: Sequence[int], steps: Sequence[int] = ()) -> int:
     if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(max(size, 1) for size in shape) >> 56:
         raise InvalidArguments(f"{list(shape[: MAX_RANK + 1])} is not the shape of an array")
-    return math.prod(shape) * dtype.numpy.itemsize
+    return (strides.element_count(shape, steps) if steps else math.prod(shape)) * dtype.numpy.itemsize
 
 
 def chunks(array: NDArray[Any]) -> Iterator[bytes]:
@@ -59,9 +60,9 @@ def encode_array(array: NDArray[Any], port: int = 0) -> messages.Tensor:
 def decode_array(message: messages.Tensor) -> NDArray[Any]:
     """A read-only view of the message's data."""
     dtype, shape, data = DataType(message.data_type), tuple(message.dims), message.data
-    if len(data) != (needed := byte_count(dtype, shape)):
+    if len(data) != (needed := byte_count(dtype, shape, steps := message.strides)):
         raise InvalidArguments(f"{dtype}{list(shape)} takes {needed} bytes, but {len(data)} came")
-    return np.frombuffer(data, dtype.numpy).reshape(shape)
+    return strides.view(data, dtype.numpy, shape, steps) if steps else np.frombuffer(data, dtype.numpy).reshape(shape)
 
 
 def encode_logical(tensor: LogicalTensor | None) -> messages.LogicalTensor:

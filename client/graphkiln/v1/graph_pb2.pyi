@@ -324,7 +324,7 @@ class LogicalTensor(_message.Message):
     def __init__(self, id: _Optional[int] = ..., data_type: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., layout_type: _Optional[_Union[LayoutType, str]] = ..., strides: _Optional[_Iterable[int]] = ..., layout_id: _Optional[int] = ..., property_type: _Optional[_Union[PropertyType, str]] = ..., name: _Optional[str] = ..., omitted: _Optional[bool] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ("id", "data_type", "dims", "data", "handle", "sha256", "new")
+    __slots__ = ("id", "data_type", "dims", "data", "handle", "sha256", "new", "strides")
     ID_FIELD_NUMBER: _ClassVar[int]
     DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
     DIMS_FIELD_NUMBER: _ClassVar[int]
@@ -332,6 +332,7 @@ class Tensor(_message.Message):
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
     NEW_FIELD_NUMBER: _ClassVar[int]
+    STRIDES_FIELD_NUMBER: _ClassVar[int]
     id: int
     data_type: DataType
     dims: _containers.RepeatedScalarFieldContainer[int]
@@ -339,7 +340,8 @@ class Tensor(_message.Message):
     handle: int
     sha256: bytes
     new: bool
-    def __init__(self, id: _Optional[int] = ..., data_type: _Optional[_Union[DataType, str]] = ..., dims: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., handle: _Optional[int] = ..., sha256: _Optional[bytes] = ..., new: _Optional[bool] = ...) -> None: ...
+    strides: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., data_type: _Optional[_Union[DataType, str]] = ..., dims: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., handle: _Optional[int] = ..., sha256: _Optional[bytes] = ..., new: _Optional[bool] = ..., strides: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Attribute(_message.Message):
     __slots__ = ("f32", "f32_list", "s64", "s64_list", "boolean", "text", "text_list", "tensor", "graph")
@@ -473,15 +475,24 @@ class Kernel(_message.Message):
     def __init__(self, name: _Optional[str] = ..., op_ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class CompiledPartition(_message.Message):
-    __slots__ = ("id", "inputs", "outputs", "kernels", "constant_bytes")
+    __slots__ = ("id", "inputs", "outputs", "kernels", "constant_bytes", "inplace_ports")
+    class InplacePortsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     KERNELS_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    INPLACE_PORTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[LogicalTensor]
     outputs: _containers.RepeatedCompositeFieldContainer[LogicalTensor]
     kernels: _containers.RepeatedCompositeFieldContainer[Kernel]
     constant_bytes: int
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[LogicalTensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[LogicalTensor, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., constant_bytes: _Optional[int] = ...) -> None: ...
+    inplace_ports: _containers.ScalarMap[int, int]
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[LogicalTensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[LogicalTensor, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., constant_bytes: _Optional[int] = ..., inplace_ports: _Optional[_Mapping[int, int]] = ...) -> None: ...

@@ -69,7 +69,7 @@ class QueryResponse(_message.Message):
     def __init__(self, compiled: _Optional[_Union[_graph_pb2.CompiledPartition, _Mapping]] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ("executable_id", "inputs", "keep", "into", "donate", "keep_donated")
+    __slots__ = ("executable_id", "inputs", "keep", "into", "donate", "strided", "keep_donated")
     class IntoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -82,14 +82,16 @@ class ExecuteRequest(_message.Message):
     KEEP_FIELD_NUMBER: _ClassVar[int]
     INTO_FIELD_NUMBER: _ClassVar[int]
     DONATE_FIELD_NUMBER: _ClassVar[int]
+    STRIDED_FIELD_NUMBER: _ClassVar[int]
     KEEP_DONATED_FIELD_NUMBER: _ClassVar[int]
     executable_id: str
     inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
     keep: _containers.RepeatedScalarFieldContainer[int]
     into: _containers.ScalarMap[int, int]
     donate: _containers.RepeatedScalarFieldContainer[int]
+    strided: bool
     keep_donated: bool
-    def __init__(self, executable_id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[int]] = ..., into: _Optional[_Mapping[int, int]] = ..., donate: _Optional[_Iterable[int]] = ..., keep_donated: _Optional[bool] = ...) -> None: ...
+    def __init__(self, executable_id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[int]] = ..., into: _Optional[_Mapping[int, int]] = ..., donate: _Optional[_Iterable[int]] = ..., strided: _Optional[bool] = ..., keep_donated: _Optional[bool] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ("outputs", "missing_constants")
@@ -116,10 +118,12 @@ class UploadResponse(_message.Message):
     def __init__(self, tensor: _Optional[_Union[_graph_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class DownloadRequest(_message.Message):
-    __slots__ = ("handle",)
+    __slots__ = ("handle", "strides")
     HANDLE_FIELD_NUMBER: _ClassVar[int]
+    STRIDES_FIELD_NUMBER: _ClassVar[int]
     handle: int
-    def __init__(self, handle: _Optional[int] = ...) -> None: ...
+    strides: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, handle: _Optional[int] = ..., strides: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class DownloadResponse(_message.Message):
     __slots__ = ("tensor", "chunk")

@@ -10,11 +10,13 @@ from typing import TypeAlias
 
 from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidShape
 from graphkiln.graph import Graph, LogicalTensor, Op
+from graphkiln.strides import Order, overlaps
 from graphkiln.types import DataType, FpmathMode, LayoutType, OpKind
 from graphkiln_kernels.ir.sizes import Shape, Size, Symbol, Symbolic
 
 from ..ops.library.context import Question
-from .structure import analyze, blaming, refuse_unsupported
+from .ports import asked_order
+from .structure import Structure, analyze, blaming, refuse_unsupported
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Job:
     # For each op that had to wait, by its first output: the sources that answer its questions.
     answers: Mapping[int, Mapping[Question, tuple[int, ...]]] = field(default_factory=dict)
     fpmath_mode: FpmathMode = FpmathMode.strict
+    orders: Mapping[int, Order | None] = field(default_factory=dict)  # What ports ask for. None is any.
 
 
 @dataclass(frozen=True)
@@ -100,30 +103,46 @@ def first_job(request: Request) -> tuple[Job, Signature]:
     refuse_unsupported(structure.ops)
     if stray := sorted(request.constants.keys() - set(structure.inputs)):
         raise InvalidArguments(f"a constant is given for tensor {stray[0]}, which is not an input of the graph")
-    ports = {
-        number: request.ports.get(number, structure.tensors[number])
-        for number in (*structure.inputs, *structure.outputs)
-    }
-    # Shapes that were declared for other inputs say nothing about these.
-    if any(ports[number].shape != structure.tensors[number].shape for number in structure.inputs):
-        for number in set(structure.outputs).difference(request.ports, structure.inputs):
-            ports[number] = dataclasses.replace(ports[number], shape=None, strides=None)
-
+    ports = _ports(structure, request.ports)
     symbols: dict[object, Symbol] = {}
-    sources = {}
+    sources, orders = {}, {}
     for number, port in ports.items():
         with blaming(port):
-            if port.layout_type is LayoutType.opaque:
-                raise InvalidArguments(f"no compile has produced an opaque layout with id {port.layout_id}")
+            if port.layout_type is LayoutType.undef and number in request.ports:
+                raise InvalidArguments("a compile needs its layout to be strided, opaque or any")
+            orders[number] = asked_order(port)
             if number in request.constants:
                 sources[number] = _checked_constant(port, request.constants[number])
             elif number not in structure.producers:
                 sources[number] = _variable(port, symbols)
-    ops = tuple(op for op in structure.ops if op.kind is not OpKind.End)
+            elif port.strides and port.known_shape and overlaps(port.known_shape, port.strides):
+                raise InvalidArguments(f"an output's elements must not overlap, but it is {port}")
+    ops = tuple(_redescribed(op, ports) for op in structure.ops if op.kind is not OpKind.End)
     outputs = {number: ports[number] for number in structure.outputs}
     inputs = tuple(ports[number] for number in structure.inputs if number not in request.constants)
-    job = Job(ops, sources, tuple(outputs), structure.first_unused_id, outputs, fpmath_mode=request.graph.fpmath_mode)
+    job = Job(ops, sources, tuple(outputs), structure.first_unused_id, outputs, fpmath_mode=request.graph.fpmath_mode, orders=orders)
     return job, Signature(inputs, tuple(outputs.values()))
+
+
+def _ports(structure: Structure, given: Mapping[int, LogicalTensor]) -> dict[int, LogicalTensor]:
+    ports = {number: given.get(number, structure.tensors[number]) for number in (*structure.inputs, *structure.outputs)}
+    # Shapes that were declared for other inputs say nothing about these.
+    if any(ports[number].shape != structure.tensors[number].shape for number in structure.inputs):
+        for number in set(structure.outputs).difference(given, structure.inputs):
+            layout = LayoutType.any if ports[number].layout_type is LayoutType.any else LayoutType.strided
+            ports[number] = dataclasses.replace(ports[number], shape=None, strides=None, layout_type=layout)
+    return ports
+
+
+def _redescribed(op: Op, ports: Mapping[int, LogicalTensor]) -> Op:
+    """Some kinds take the type or the shape of their result from its description, which a compile may replace."""
+
+    def current(tensor: LogicalTensor) -> LogicalTensor:
+        port = ports.get(tensor.id, tensor)
+        return dataclasses.replace(port, dtype=tensor.dtype) if port.dtype is DataType.undef else port
+
+    outputs = [tensor and current(tensor) for tensor in op.outputs]
+    return op if outputs == op.outputs else dataclasses.replace(op, outputs=outputs)
 
 
 def _checked_constant(port: LogicalTensor, constant: Bound) -> Source:

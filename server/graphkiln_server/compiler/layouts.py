@@ -1,30 +1,31 @@
 """Choosing the order of each stored tensor's axes in memory.
 
 A product wants its left operand's depth innermost, and says so to whatever produces it. Other
-maps follow their largest operand. Ports stay row-major, and a copy bridges any disagreement.
+maps follow their largest operand. A port has the order that it asks for, and a copy bridges any disagreement.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from graphkiln.strides import Order, moving_axes
 from graphkiln_kernels.cpu.products import Rows
 from graphkiln_kernels.ir import access, scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.recurrence import Slice
 from graphkiln_kernels.ir.scalars import Load
 from graphkiln_kernels.ir.sizes import Index
-from graphkiln_kernels.ir.tensors import Attention, Computed, Contraction, Extension, Kind, Layout, Map, Tensor
+from graphkiln_kernels.ir.tensors import Attention, Computed, Contraction, Extension, Input, Kind, Layout, Map, Tensor
 
 from .fold import constant_tensors
 from .simplify import copy_of
 
-Order = tuple[int, ...]
 
 
-def assign_layouts(program: Program) -> Program:
-    outputs = set(program.outputs.values())
+def assign_layouts(program: Program, ports: Mapping[int, Order | None]) -> Program:
+    """`ports` has the order of each port that is not row-major, or None where any will do."""
+    outputs = {tensor: order for port, tensor in program.outputs.items() if (order := ports.get(port, ())) is not None}
     wanted: dict[Tensor, Order] = {}
     for tensor in reversed(program.tensors):
         product = tensor.scores if isinstance(tensor, Attention) else tensor
@@ -38,10 +39,15 @@ def assign_layouts(program: Program) -> Program:
                 wanted.setdefault(load.tensor, _order_in(loops, load))
     copies: dict[tuple[Tensor, Order], Tensor] = {}
     fixed, constants = constant_tensors(program), set[Tensor]()
+    inputs: dict[Tensor, Input] = {
+        x: _ordered(x, wanted.get(x, ()) if (order := ports.get(x.port, ())) is None else order)
+        for x in program.inputs
+        if not x.layout
+    }
 
     def rule(original: Tensor, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, Extension | Slice):
-            return tensor
+        if isinstance(tensor, Extension | Input | Slice):
+            return inputs.get(original, tensor)
         if isinstance(tensor, Attention):
             tensor = dataclasses.replace(tensor, scores=_with_contiguous_rows(tensor.scores, copies))
         elif isinstance(tensor, Contraction):
@@ -50,24 +56,38 @@ def assign_layouts(program: Program) -> Program:
             # Only a map with no reduction can transpose as it goes.
             order = _order_of_operands(tensor)
             if not scalars.reduces(tensor.body):
-                order = tensor.order if original in outputs else wanted.get(original, order)
+                order = outputs.get(original, wanted.get(original, order))
             ordered = _with_contiguous_constants(_ordered(tensor, order), constants, copies)
-            return copy_of(ordered) if original in outputs and ordered.layout else ordered
-        if isinstance(tensor, Computed) and original in wanted and original not in outputs:
-            last = tensor.rank - 1
-            return _ordered(tensor, (*(axis for axis in wanted[original] if axis != last), last))
-        return tensor
+            return _as_output(ordered, outputs.get(original))
+        if isinstance(tensor, Contraction | Attention) and (rows := outputs.get(original)):
+            tensor = _with_rows_ordered(tensor, rows)
+        elif isinstance(tensor, Computed) and original in wanted and original not in outputs:
+            tensor = _with_rows_ordered(tensor, wanted[original])
+        return _as_output(tensor, outputs.get(original))
 
     def rule_noting_constants(original: Tensor, tensor: Tensor) -> Tensor:
         result = rule(original, tensor)
         constants.update([result] * (original in fixed))
         return result
 
-    return program.rewritten(rule_noting_constants)
+    ordered_inputs = tuple(inputs.get(x, x) for x in program.inputs)
+    return dataclasses.replace(program.rewritten(rule_noting_constants), inputs=ordered_inputs)
+
+
+def _as_output(tensor: Tensor, order: Order | None) -> Tensor:
+    if order is None or moving_axes(tensor.shape, tensor.order) == moving_axes(tensor.shape, order):
+        return tensor
+    return _ordered(copy_of(tensor), order)
+
+
+def _with_rows_ordered(tensor: Kind, order: Order) -> Kind:
+    """Any primitive but a map keeps its last axis innermost."""
+    last = tensor.rank - 1
+    return _ordered(tensor, (*(axis for axis in order if axis != last), last))
 
 
 def _ordered(tensor: Kind, order: Order) -> Kind:
-    significant = [axis for axis in order if tensor.shape[axis] != 1]
+    significant = moving_axes(tensor.shape, order)
     return tensor if significant == sorted(significant) else dataclasses.replace(tensor, layout=Layout(order))
 
 

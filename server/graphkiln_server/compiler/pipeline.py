@@ -41,7 +41,7 @@ def passes(backend: Backend, job: Job, donated: frozenset[int]) -> dict[str, Pas
         "guard_overflow": guard_overflow,  # After fusion, which turns arithmetic on positions into sizes.
         "fuse_attention": fuse_attention,  # After fusion has made each softmax one map.
         "extend_in_place": lambda program: extend_in_place(program, donated),
-        "assign_layouts": assign_layouts,  # After fusion: only what reaches memory has a layout.
+        "assign_layouts": lambda program: assign_layouts(program, job.orders),  # Only what reaches memory has one.
         **backend.passes(job),
         "fold_constants": fold_constants,  # Last, so that weights are packed once.
     }

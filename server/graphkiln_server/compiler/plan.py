@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphkiln.strides import Order
 from graphkiln.types import DataType
 from graphkiln_kernels.ir.program import Guard, Watch
 from graphkiln_kernels.ir.sizes import Shape, Size, Symbol
@@ -16,7 +17,7 @@ class Port:
     id: int
     dtype: DataType
     shape: Shape
-    outermost: int = 0  # The axis that lies outermost in memory. The others keep their order.
+    order: Order = ()
     extends: int | None = None  # For an output: the input whose bytes its buffer must start with.
 
 

@@ -43,7 +43,8 @@ def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[P
 
 def _port(number: int, tensor: Tensor) -> Port:
     extends = tensor.source_port if isinstance(tensor, Extension) else None
-    return Port(number, DataType.of(tensor.dtype), tensor.shape, next(iter(tensor.order), 0), extends)
+    order = () if list(tensor.order) == sorted(tensor.order) else tensor.order
+    return Port(number, DataType.of(tensor.dtype), tensor.shape, order, extends)
 
 
 def _blob(constant: Constant) -> Blob:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphkiln.errors import InvalidShape
+from graphkiln import strides
+from graphkiln.errors import InvalidArguments, InvalidShape
+from graphkiln.strides import Order
 from graphkiln.types import DataType
 
 from .engine import Engine
@@ -35,22 +39,53 @@ class Array(NamedTuple):
     dtype: DataType
     shape: tuple[int, ...]
     buffer: Buffer
-    outermost: int = 0  # The axis that lies outermost in memory. The others keep their order.
+    order: Order = ()
     room: Room | None = None
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
 
-    def _view(self) -> NDArray[Any]:
-        axis, shape = self.outermost, self.shape
-        elements = self.buffer.bytes.view(f"u{self.dtype.numpy.itemsize}")
-        return np.moveaxis(elements.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
+    @staticmethod
+    def strided(dtype: DataType, shape: tuple[int, ...], buffer: Buffer, steps: Sequence[int]) -> Array:
+        """From a caller's memory, which is kept if it is dense. No steps means row-major."""
+        order = strides.nearest_order(shape, steps) if steps else ()
+        if not steps or strides.is_dense(shape, steps, order):
+            return Array(dtype, shape, buffer, order)
+        dense = Array(dtype, shape, Buffer.allocate(math.prod(shape) * dtype.numpy.itemsize, "a strided tensor"), order)
+        dense._view(dense.buffer)[...] = dense._view(buffer, steps)
+        return dense
 
-    def with_outermost(self, axis: int) -> Array:
-        if axis == self.outermost:
+    def _view(self, buffer: Buffer, steps: Sequence[int] = ()) -> NDArray[Any]:
+        bits = np.dtype(f"u{self.dtype.numpy.itemsize}")
+        return strides.view(buffer.bytes, bits, self.shape, steps or strides.dense_strides(self.shape, self.order))
+
+    def with_strides(self, steps: Sequence[int]) -> Buffer:
+        """As a caller's memory, with zeros in any gaps."""
+        count = strides.element_count(self.shape, steps) * self.dtype.numpy.itemsize
+        if strides.is_dense(self.shape, steps, self.order):
+            return self.buffer
+        if strides.overlaps(self.shape, steps):
+            raise InvalidArguments(f"with strides {list(steps)}, the elements of {self} would overlap")
+        buffer = (Buffer.allocate if count == self.buffer.size else Buffer.map)(count, "a reordered tensor")
+        self._view(buffer, steps)[...] = self._view(self.buffer)
+        return buffer
+
+    def in_order(self, order: Order = ()) -> Array:
+        if order == self.order:
             return self
-        moved = Array(self.dtype, self.shape, Buffer.allocate(self.buffer.size, "a reordered tensor"), axis)
-        moved._view()[...] = self._view()
+        buffer = self.with_strides(strides.dense_strides(self.shape, order))
+        return Array(self.dtype, self.shape, buffer, order, self.room if buffer is self.buffer else None)
+
+    def for_port(self, order: Order) -> Array:
+        """`in_order`, for a tensor that may well be given again."""
+        if order == self.order:
+            return self
+        wanted = (self.shape, self.order, order)
+        asked, moved = _REORDERED.get(self.buffer, (None, self))
+        if asked != wanted or moved.dtype is not self.dtype:
+            moved = self.in_order(order)
+            if moved.buffer is not self.buffer:
+                _REORDERED[self.buffer] = (wanted, moved)
         return moved
 
     def extended(self, shape: tuple[int, ...], count: int, engine: Engine) -> Array:
@@ -59,7 +94,11 @@ class Array(NamedTuple):
         if room is None or room.engine is not engine or not room.claim(old.size, count):
             room = Room(engine, engine.allocate(2 * count, "a growing tensor"), count)
             engine.copy(old, room.buffer)
-        return Array(self.dtype, shape, room.buffer.part(0, count), self.outermost, room)
+        return Array(self.dtype, shape, room.buffer.part(0, count), self.order, room)
+
+
+# The latest reordered copy of each buffer, for as long as the buffer lives.
+_REORDERED: weakref.WeakKeyDictionary[Buffer, tuple[object, Array]] = weakref.WeakKeyDictionary()
 
 
 def stack(arrays: Sequence[Array]) -> Array:

@@ -56,17 +56,17 @@ class Executable:
         """None for a call that breaks one of the plan's assumptions."""
         return self._sizing(
             tuple([symbols[symbol] for symbol in self.plan.symbols]),
-            tuple([(port, values[port].buffer.bytes[:WATCHED_BYTES].tobytes()) for port in self._watched]),
+            tuple([(port, values[port].in_order().buffer.bytes[:WATCHED_BYTES].tobytes()) for port in self._watched]),
             *[(p.dtype, ()) if p.id == ENTROPY_PORT else values[p.id][:2] for p in self.plan.inputs],
         )
 
     def run(self, values: Mapping[int, Array], sizing: Sizing, cancellation: Cancellation) -> dict[int, Array]:
         inputs = {
-            p.id: _entropy() if p.id == ENTROPY_PORT else values[p.id].with_outermost(p.outermost)
+            p.id: _entropy() if p.id == ENTROPY_PORT else values[p.id].for_port(p.order)
             for p in self.plan.inputs
         }
         outputs = {
-            port.id: Array(port.dtype, shape, self.engine.allocate(count, "an output"))
+            port.id: Array(port.dtype, shape, self.engine.allocate(count, "an output"), port.order)
             if port.extends is None
             else inputs[port.extends].extended(shape, count, self.engine)
             for port, (shape, count) in zip(self.plan.outputs, sizing.outputs, strict=True)

@@ -96,7 +96,7 @@ class Flow:
         example = Example(
             tuple((symbol, symbols[symbol]) for symbol in executable.plan.symbols),
             {number: (array.dtype, array.shape) for number, array in values.items()},
-            {number: array.with_outermost(0).buffer.bytes.tobytes() for number, array in small},
+            {number: array.in_order().buffer.bytes.tobytes() for number, array in small},
         )
         variant = self.registry.variant(executable.engine, executable.code.job, example, donated)
         executable.variants.appendleft(variant)

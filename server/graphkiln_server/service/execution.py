@@ -56,5 +56,5 @@ class Execution:
             elif port in self._keep or array.buffer.size > room:
                 message.handle, message.new = self._holdings.add(array), True
             else:
-                message.data = array.with_outermost(0).buffer.bytes.tobytes()
+                message.data = array.in_order().buffer.bytes.tobytes()
                 room -= array.buffer.size

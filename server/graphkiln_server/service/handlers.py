@@ -74,7 +74,7 @@ def service_handler(registry: Registry, pool: Executor) -> grpc.GenericRpcHandle
         request: messages.DownloadRequest, context: grpc.ServicerContext
     ) -> Iterator[messages.DownloadResponse]:
         with _reporting(context):
-            yield from (message for message, _ in transfers.download(holdings.get(request.handle)))
+            yield from (message for message, _ in transfers.download(holdings.get(request.handle), request.strides))
 
     def free(request: messages.FreeRequest) -> messages.FreeResponse:
         holdings.free(request.handles, ())

@@ -14,7 +14,7 @@ from graphkiln.v1 import service_pb2 as messages
 
 from ..compiler.job import Bound, Request
 from ..compiler.partition import partition
-from ..compiler.plan import Port
+from ..compiler.ports import resolved
 from ..runtime.executable import Executable
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
@@ -48,7 +48,7 @@ class Operations:
 
     def _name_by_content(self, tensor: graph_pb2.Tensor) -> object:
         """Rewrites the message. Returns what keeps the content alive."""
-        array = decode_tensor(tensor, self.holdings).with_outermost(0)
+        array = decode_tensor(tensor, self.holdings).in_order()
         if array.buffer.size <= wire.SMALL_CONSTANT_BYTES:
             tensor.CopyFrom(header(array, tensor.id, data=array.buffer.bytes.tobytes()))
             return None
@@ -86,23 +86,14 @@ def _compile_request(request: messages.CompileRequest) -> Request:
     )
 
 
-def _resolved(declared: LogicalTensor, port: Port | None) -> LogicalTensor:
-    """Declared strides stand where they fit the shape, and any other layout is dense and row-major."""
-    if port is None:
-        return declared  # A later stage produces it, so only a call will tell.
-    shape = tuple(size if isinstance(size, int) else None if "?" in str(size) else str(size) for size in port.shape)
-    strides = declared.strides if shape == declared.shape else None
-    return dataclasses.replace(declared, dtype=port.dtype, shape=shape, layout_type=LayoutType.strided, strides=strides)
-
-
 def _encode_executable(executable: Executable) -> graph_pb2.CompiledPartition:
     plan, signature = executable.plan, executable.code.signature
     assert signature is not None
     ports = {port.id: port for port in (*plan.inputs, *plan.outputs)}
     return graph_pb2.CompiledPartition(
         id=executable.key,
-        inputs=[wire.encode_logical(_resolved(tensor, ports.get(tensor.id))) for tensor in signature.inputs],
-        outputs=[wire.encode_logical(_resolved(tensor, ports.get(tensor.id))) for tensor in signature.outputs],
+        inputs=[wire.encode_logical(resolved(tensor, ports.get(tensor.id))) for tensor in signature.inputs],
+        outputs=[wire.encode_logical(resolved(tensor, ports.get(tensor.id))) for tensor in signature.outputs],
         kernels=[graph_pb2.Kernel(name=step.kernel, op_ids=step.op_ids) for step in plan.main.steps],
         constant_bytes=executable.constant_bytes,
     )

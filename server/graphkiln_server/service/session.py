@@ -75,7 +75,7 @@ class Session:
                 self._upload(request)
             case "download":
                 array = self._holdings.get(request.download.handle)
-                self._start(request, lambda cancellation: self._download(request.id, array, cancellation))
+                self._start(request, lambda cancellation: self._download(request, array, cancellation))
             case "cancel":
                 self._uploads.pop(request.id, None)
                 if running := self._running.get(request.id):
@@ -140,7 +140,7 @@ class Session:
                 del self._uploads[request.id]
                 self._send(SessionResponse(id=request.id, upload=upload.finish()))
 
-    def _download(self, number: int, array: Array, cancellation: Cancellation) -> None:
-        for message, more in download(array):
+    def _download(self, request: SessionRequest, array: Array, cancellation: Cancellation) -> None:
+        for message, more in download(array, request.download.strides):
             cancellation.check()
-            self._send(SessionResponse(id=number, more=more, download=message))
+            self._send(SessionResponse(id=request.id, more=more, download=message))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphkiln import wire
 from graphkiln.errors import InvalidArguments
@@ -28,6 +28,8 @@ def decode_tensor(message: graph_pb2.Tensor, holdings: Holdings) -> Array:
         array = wire.decode_array(message)
     except InvalidArguments as error:
         raise InvalidArguments(f"tensor {message.id}: {error}") from None
+    if steps := message.strides:
+        return Array.strided(DataType(message.data_type), array.shape, Buffer.holding(message.data, "an input"), steps)
     return Array(DataType(message.data_type), array.shape, Buffer.holding(array.reshape(-1).view("B").data, "an input"))
 
 
@@ -41,9 +43,12 @@ class Upload:
         self._holdings, self._registry, self._handle = holdings, registry, first.tensor.handle
         if self._handle:
             holdings.check_fit(self._handle, dtype, shape)
+        self._strides = tuple(first.tensor.strides)
+        if self._strides and first.constant:
+            raise InvalidArguments("a constant is named by its row-major bytes, so it cannot come with strides")
         # Most constants are dropped once they are packed, and mapped pages then go back to the system.
         allocate = Buffer.map if first.constant else Buffer.allocate
-        self._array = Array(dtype, shape, allocate(wire.byte_count(dtype, shape), f"{dtype}{list(shape)}"))
+        self._array = Array(dtype, shape, allocate(wire.byte_count(dtype, shape, self._strides), f"{dtype}{list(shape)}"))
         self._digest = hashlib.sha256() if first.constant else None
         self._received = 0
 
@@ -66,7 +71,7 @@ class Upload:
     def finish(self) -> UploadResponse:
         if not self.is_complete:
             raise self._wrong_length()
-        array = self._array
+        array = Array.strided(*self._array[:3], self._strides)
         if self._digest:
             array = array._replace(buffer=self._registry.share_constant(self._digest.digest(), array.buffer))
         if self._handle:
@@ -76,12 +81,12 @@ class Upload:
         )
 
 
-def download(array: Array) -> Iterator[tuple[DownloadResponse, bool]]:
+def download(array: Array, strides: Sequence[int] = ()) -> Iterator[tuple[DownloadResponse, bool]]:
     """Each message, and whether more follow."""
-    data = array.with_outermost(0).buffer.bytes
+    data = (array.with_strides(strides) if strides else array.in_order().buffer).bytes
     for start in range(0, max(len(data), 1), wire.CHUNK_BYTES):
         end = start + wire.CHUNK_BYTES
         yield (
-            DownloadResponse(tensor=None if start else header(array), chunk=data[start:end].tobytes()),
+            DownloadResponse(tensor=None if start else header(array, strides=strides), chunk=data[start:end].tobytes()),
             end < len(data),
         )
