@@ -43,7 +43,9 @@ def test_memory_sizes_are_onednn_s(shape, dtype, strides, size):
     assert tensor(0, *shape, dtype=dtype, strides=strides).memory_size == size
 
 
-@pytest.mark.parametrize("unresolved", [tensor(0, 2, None), tensor(0, 2, layout_type="any"), gk.LogicalTensor(0, "f32")])
+@pytest.mark.parametrize(
+    "unresolved", [tensor(0, 2, None), tensor(0, 2, layout_type="any"), gk.LogicalTensor(0, "f32")]
+)
 def test_what_is_not_resolved_has_no_size(unresolved):
     with pytest.raises(gk.InvalidArguments, match="no size"):
         _ = unresolved.memory_size

@@ -61,5 +61,7 @@ def element_count(shape: Sequence[int], strides: Sequence[int]) -> int:
 def view(memory: Any, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
     """An array over a buffer. NumPy refuses one that is too short."""
     # An axis that never moves may have a stride that is too large to count in bytes.
-    steps = [stride * dtype.itemsize if size > 1 and all(shape) else 0 for size, stride in zip(shape, strides, strict=True)]
+    steps = [
+        stride * dtype.itemsize if size > 1 and all(shape) else 0 for size, stride in zip(shape, strides, strict=True)
+    ]
     return np.ndarray(shape, dtype, memory, strides=steps)

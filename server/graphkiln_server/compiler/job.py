@@ -120,7 +120,15 @@ def first_job(request: Request) -> tuple[Job, Signature]:
     ops = tuple(_redescribed(op, ports) for op in structure.ops if op.kind is not OpKind.End)
     outputs = {number: ports[number] for number in structure.outputs}
     inputs = tuple(ports[number] for number in structure.inputs if number not in request.constants)
-    job = Job(ops, sources, tuple(outputs), structure.first_unused_id, outputs, fpmath_mode=request.graph.fpmath_mode, orders=orders)
+    job = Job(
+        ops,
+        sources,
+        tuple(outputs),
+        structure.first_unused_id,
+        outputs,
+        fpmath_mode=request.graph.fpmath_mode,
+        orders=orders,
+    )
     return job, Signature(inputs, tuple(outputs.values()))
 
 

@@ -22,7 +22,6 @@ from .fold import constant_tensors
 from .simplify import copy_of
 
 
-
 def assign_layouts(program: Program, ports: Mapping[int, Order | None]) -> Program:
     """`ports` has the order of each port that is not row-major, or None where any will do."""
     outputs = {tensor: order for port, tensor in program.outputs.items() if (order := ports.get(port, ())) is not None}

@@ -117,7 +117,13 @@ class _Handover:
             own |= results
             answers.setdefault(first_output(op), {})[blocked.question] = tuple(results)
         job = self._job(lowered.waiting, own, (n for n in lowered.job.outputs if n not in lowered.values))
-        return dataclasses.replace(job, declared=lowered.job.declared, orders=lowered.job.orders, answers=answers, first_unused_id=self._new_id())
+        return dataclasses.replace(
+            job,
+            declared=lowered.job.declared,
+            orders=lowered.job.orders,
+            answers=answers,
+            first_unused_id=self._new_id(),
+        )
 
     def _loop(self, loop: Loop) -> dict[int, Source]:
         """Plans the loop. Returns its results."""

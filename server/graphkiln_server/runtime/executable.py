@@ -62,8 +62,7 @@ class Executable:
 
     def run(self, values: Mapping[int, Array], sizing: Sizing, cancellation: Cancellation) -> dict[int, Array]:
         inputs = {
-            p.id: _entropy() if p.id == ENTROPY_PORT else values[p.id].for_port(p.order)
-            for p in self.plan.inputs
+            p.id: _entropy() if p.id == ENTROPY_PORT else values[p.id].for_port(p.order) for p in self.plan.inputs
         }
         outputs = {
             port.id: Array(port.dtype, shape, self.engine.allocate(count, "an output"), port.order)

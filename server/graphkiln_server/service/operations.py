@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 
 from graphkiln import wire
 from graphkiln.errors import InvalidArguments
-from graphkiln.graph import LogicalTensor
-from graphkiln.types import DataType, Engine, LayoutType, Policy
+from graphkiln.types import DataType, Engine, Policy
 from graphkiln.v1 import graph_pb2
 from graphkiln.v1 import service_pb2 as messages
 

@@ -48,7 +48,9 @@ class Upload:
             raise InvalidArguments("a constant is named by its row-major bytes, so it cannot come with strides")
         # Most constants are dropped once they are packed, and mapped pages then go back to the system.
         allocate = Buffer.map if first.constant else Buffer.allocate
-        self._array = Array(dtype, shape, allocate(wire.byte_count(dtype, shape, self._strides), f"{dtype}{list(shape)}"))
+        self._array = Array(
+            dtype, shape, allocate(wire.byte_count(dtype, shape, self._strides), f"{dtype}{list(shape)}")
+        )
         self._digest = hashlib.sha256() if first.constant else None
         self._received = 0
 
