@@ -24,6 +24,7 @@ from ..compiler.cpu import CpuBackend
 from ..compiler.job import Example, Request
 from ..compiler.pipeline import compile_request, compile_variant
 from .cancellation import Cancellation
+from .catalog import PREFIX, Catalog
 from .code import Code, check_fault
 from .cpu import CpuEngine
 from .disk import DiskCache
@@ -59,6 +60,7 @@ class Registry:
     def __init__(self, target: Target, threads: int, cache_folder: Path, limits: Limits = DEFAULTS) -> None:
         self.target, self.threads, self.limits = target, threads, limits
         self.counts: collections.Counter[str] = collections.Counter()
+        self.catalog = Catalog()
         self._version = _compiler_version()
         self._disk, self._workers = DiskCache(cache_folder), Workers(threads)
         self._lock = threading.Lock()
@@ -121,6 +123,8 @@ class Registry:
         def missing() -> Executable:
             raise NotFound(f"there is no executable {key[:80]!r} on this server; compile it again")
 
+        if key.startswith(PREFIX):
+            return self.catalog.find(key).executable
         return self._obtain(key, missing) if re.fullmatch("[0-9a-f]{64}", key) else missing()
 
     def compile(self, engine: Engine, key: str, request: Callable[[], Request]) -> Executable:
