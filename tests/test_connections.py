@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import graphkiln as gk
-from graphkiln._session import Session
+from graphkiln._stream import Stream
 from graphkiln_server.runtime import disk, holdings
 from graphkiln_server.runtime.arrays import Array
 from graphkiln_server.runtime.memory import Buffer
@@ -78,16 +78,16 @@ def test_a_mistaken_argument_is_named(client, model, message):
 
 
 def test_interrupted_uploads_leave_the_client_usable(address, monkeypatch):
-    big, send = np.ones(8 << 20, np.uint8), Session._send
+    big, send = np.ones(8 << 20, np.uint8), Stream.send
 
-    def interrupted(session, request, *room):
-        if room:
+    def interrupted(stream, request, *chunk):
+        if chunk and not request.HasField("upload"):
             raise KeyboardInterrupt
-        send(session, request)
+        send(stream, request, *chunk)
 
     with gk.connect(address) as client:
         with monkeypatch.context() as patch:
-            patch.setattr(Session, "_send", interrupted)
+            patch.setattr(Stream, "send", interrupted)
             for _ in range(8):
                 with pytest.raises(KeyboardInterrupt):
                     client.upload(big, timeout=20)
@@ -122,8 +122,7 @@ def test_an_embedded_server_starts_again_and_under_a_long_temporary_folder(tmp_p
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     with gk.connect() as client:
         model = client.compile(GRAPH)
-        client._server.process.kill()
-        eventually(lambda: client._session.failure and client._server.has_died)
+        client._connection.server.process.kill()
         assert model.run({0: X})[2].tolist() == [[1, 2]]
 
 

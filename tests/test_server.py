@@ -81,7 +81,7 @@ def test_a_cache_that_others_can_write_to_is_not_trusted(tmp_path, layer):
 def test_an_executable_heals_after_a_restart_and_a_tensor_is_lost(tmp_path, layer):
     address = f"unix:{tmp_path}/socket"
     with serving("--cache-dir", tmp_path / "first", listen=address):
-        client = gk.connect(address)
+        client = gk.connect(address, retry_seconds=0.1)
         layer.run(client)
         resident = client.upload(np.zeros(3))
     with client:

@@ -1,8 +1,9 @@
 """The graphkiln SDK: build or load a graph, compile it on a server, and run it."""
 
-from ._client import Client, ServerInfo, connect
-from ._executable import Executable, Kernel
-from ._tensors import RemoteTensor
+from ._client import AsyncClient, Client, ServerInfo, connect
+from ._endpoint import TLS
+from ._executable import AsyncExecutable, Executable, Kernel
+from ._tensors import AsyncRemoteTensor, RemoteTensor
 from .errors import (
     Cancelled,
     DeadlineExceeded,
@@ -17,6 +18,7 @@ from .errors import (
     NotFound,
     OutOfMemory,
     Overloaded,
+    PermissionDenied,
     Status,
     TensorLost,
     Unauthenticated,
@@ -28,6 +30,10 @@ from .graph import Graph, LogicalTensor, Op, Operator, Partition
 from .types import DataType, Engine, FpmathMode, LayoutType, OpKind, Policy, PropertyType
 
 __all__ = [
+    "TLS",
+    "AsyncClient",
+    "AsyncExecutable",
+    "AsyncRemoteTensor",
     "Cancelled",
     "Client",
     "DataType",
@@ -54,6 +60,7 @@ __all__ = [
     "OutOfMemory",
     "Overloaded",
     "Partition",
+    "PermissionDenied",
     "Policy",
     "PropertyType",
     "RemoteTensor",

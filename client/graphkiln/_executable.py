@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+import functools
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection, Coroutine, Generator, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, overload
+from typing import Any, ClassVar, Concatenate, NoReturn, ParamSpec
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from . import wire
-from ._session import Deadline, Session
-from ._tensors import RemoteTensor, as_array, free_soon, upload
-from .errors import InvalidArguments, InvalidDataType, InvalidGraph, InvalidShape
-from .graph import Graph, LogicalTensor, PortKey, checked, checked_items
-from .types import DataType
-from .v1 import graph_pb2
-from .v1.service_pb2 import CompileRequest, CompileResponse, SessionRequest
+from ._arrays import as_array
+from ._connection import Connection
+from ._execution import Destinations, Execution, Inputs, checked_inputs
+from ._pipeline import pipeline, without_loop
+from ._sources import Source
+from ._tensors import AsyncRemoteTensor, BaseRemoteTensor, RemoteTensor
+from ._waiting import Job, Waiter, awaitable, blocking
+from .errors import InvalidArguments
+from .graph import LogicalTensor, PortKey
 
-Inputs = Mapping[Any, ArrayLike | RemoteTensor]
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -30,60 +30,30 @@ class Kernel:
     op_ids: tuple[int, ...]
 
 
-def _digest(array: NDArray[Any]) -> bytes:
-    digest = hashlib.sha256()
-    for chunk in wire.chunks(array):
-        digest.update(chunk)
-    return digest.digest()
+class BaseExecutable:
+    _tensor_class: ClassVar[type[BaseRemoteTensor]]
 
+    def __init__(self, connection: Connection, source: Source) -> None:
+        self._connection, self._source, self._closed = connection, source, False
+        self._resident = functools.partial(self._tensor_class, connection)
 
-class Executable:
-    """Made by `Client.compile`. It outlives a lost connection, by compiling again on the next one."""
+    @property
+    def inputs(self) -> dict[PortKey, LogicalTensor]:
+        """The ports that every run must give, with their types and shapes."""
+        return self._source.latest.inputs
 
-    def __init__(
-        self, connect: Callable[[], Session], graph: Graph, ports: Sequence[LogicalTensor], deadline: Deadline
-    ) -> None:
-        self._connect, self._closed = connect, False
-        self._held: tuple[Session, str] | None = None
-        self._request = CompileRequest(graph=wire.encode_graph(graph), ports=map(wire.encode_logical, ports))
-        self._large_constants: dict[bytes, NDArray[Any]] = {}
-        for port, array in sorted(graph.constants.items()):
-            if array.nbytes <= wire.SMALL_CONSTANT_BYTES:
-                message = wire.encode_array(array, port)
-            else:
-                message = wire.header(array, port)
-                message.sha256 = _digest(array)
-                self._large_constants[message.sha256] = array
-            self._request.graph.constants.append(message)
-        compiled = self._compile(connect(), deadline)
-        self.inputs, self.outputs = _by_key(compiled.inputs), _by_key(compiled.outputs)
-        self.kernels = tuple(Kernel(kernel.name, tuple(kernel.op_ids)) for kernel in compiled.kernels)
-        self.constant_bytes: int = compiled.constant_bytes
+    @property
+    def outputs(self) -> dict[PortKey, LogicalTensor]:
+        return self._source.latest.outputs
 
-    def _call(self, session: Session, request: SessionRequest, deadline: Deadline) -> Any:
-        """The reply to a compile or an execution, after uploading whichever constants it asks for."""
-        uploaded: dict[bytes, RemoteTensor] = {}
-        try:
-            while True:
-                reply = getattr(session.call(request, deadline), str(request.WhichOneof("call")))
-                if not reply.missing_constants:
-                    return reply
-                # The server names an upload by what it received, so a changed array stays missing.
-                if any(digest in uploaded for digest in reply.missing_constants):
-                    raise InvalidArguments("a constant's array was changed after it was given to compile")
-                for digest in reply.missing_constants:
-                    array = self._large_constants[digest]
-                    uploaded[digest] = RemoteTensor(session, upload(session, array, deadline, constant=True))
-                request.ClearField("free")
-        finally:
-            free_soon(uploaded.values(), session)
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return tuple(Kernel(kernel.name, tuple(kernel.op_ids)) for kernel in self._source.latest.compiled.kernels)
 
-    def _compile(self, session: Session, deadline: Deadline) -> graph_pb2.CompiledPartition:
-        reply: CompileResponse = self._call(session, SessionRequest(compile=self._request), deadline)
-        self._release()
-        self._held = (session, reply.compiled.id)
-        self._id = reply.compiled.id  # Unlike `_held`, which other threads may clear at any time, it is always set.
-        return reply.compiled
+    @property
+    def constant_bytes(self) -> int:
+        """The memory that its constants take on the server, as they are packed."""
+        return self._source.latest.compiled.constant_bytes
 
     def query_logical_tensor(self, port: PortKey) -> LogicalTensor:
         """A port's resolved description, by its name or its id."""
@@ -92,34 +62,12 @@ class Executable:
                 return tensor
         raise InvalidArguments(f"{port!r} is not a port of this executable")
 
-    @overload
-    def run(
-        self,
-        inputs: Inputs,
-        *,
-        keep: Literal[False] = False,
-        into: None = None,
-        donate: Collection[PortKey] = (),
-        timeout: float | None = None,
-    ) -> dict[Any, NDArray[Any]]: ...
-
-    @overload
-    def run(
+    async def _run(
         self,
         inputs: Inputs,
         *,
         keep: bool | Collection[PortKey] = False,
-        into: Mapping[Any, NDArray[Any] | RemoteTensor] | None = None,
-        donate: Collection[PortKey] = (),
-        timeout: float | None = None,
-    ) -> dict[Any, Any]: ...
-
-    def run(
-        self,
-        inputs: Inputs,
-        *,
-        keep: bool | Collection[PortKey] = False,
-        into: Mapping[Any, NDArray[Any] | RemoteTensor] | None = None,
+        into: Destinations | None = None,
         donate: Collection[PortKey] = (),
         timeout: float | None = None,
     ) -> dict[Any, Any]:
@@ -131,82 +79,77 @@ class Executable:
         `donate` lists inputs whose resident tensors are freed once the call succeeds. An output that
         is such an input with more joined to its end, as a key/value cache is, then grows in place.
         """
-        deadline, session = Deadline(timeout), self._connect()
+        waiter = self._connection.waiter(timeout)
+        return await self._execute(Execution(self._source, waiter, self._resident, inputs, keep, into, donate))
+
+    def _execute(self, execution: Execution) -> Coroutine[Any, Any, dict[Any, Any]]:
         if self._closed:
             raise InvalidArguments("the executable is closed")
-        if (held := self._held) is None or held[0] is not session:
-            self._compile(session, deadline)
-        request = SessionRequest()
-        execute = request.execute
-        execute.executable_id = self._id
-        temporaries = self._bind_inputs(inputs, execute.inputs, session, deadline)
-        if donate != ():
-            donate = checked_items(donate, Hashable, "`donate`")
-            execute.donate.extend(_port(self.inputs, key, "input").id for key in donate)
-        kept = () if keep is False else self.outputs if keep is True else checked_items(keep, Hashable, "`keep`")
-        execute.keep.extend(_port(self.outputs, key, "output").id for key in kept)
-        into = {} if into is None else checked(into, Mapping, "`into`")
-        for key, buffer in into.items():
-            port = _port(self.outputs, key, "output")
-            if isinstance(buffer, RemoteTensor):
-                execute.into[port.id] = buffer.handle_in(session)
-            else:
-                _check_destination(buffer, port)
+        return self._connection.persist(execution.attempt, anchored=bool(execution.keep))
 
-        try:
-            replies = self._call(session, request, deadline).outputs
-            for key in donate:
-                if isinstance(donated := inputs[key], RemoteTensor) and not any(donated is x for x in into.values()):
-                    donated.forget()
-            results: dict[Any, Any] = {
-                key: RemoteTensor(session, reply, self._connect) if reply.new else reply
-                for key, reply in zip(self.outputs, replies, strict=True)
-            }
-            for key, result in results.items():
-                if isinstance(destination := into.get(key), RemoteTensor):
-                    results[key] = destination
-                elif destination is not None or key not in kept:
-                    temporaries += [result] * isinstance(result, RemoteTensor)
-                    results[key] = _fetch(result, destination, self.outputs[key], deadline)
-            return results
-        finally:
-            free_soon(temporaries, session)
+    def _map(
+        self,
+        feeds: Iterable[Inputs] | AsyncIterable[Inputs],
+        *,
+        keep: bool | Collection[PortKey] = False,
+        depth: int = 4,
+        timeout: float | None = None,
+    ) -> AsyncGenerator[dict[Any, Any], None]:
+        """Run on each of many inputs, and give the outputs in order. Uploads, runs and downloads overlap.
 
-    def _bind_inputs(self, inputs: Inputs, messages: Any, session: Session, deadline: Deadline) -> list[RemoteTensor]:
-        """Small arrays ride in the request. Returns the larger ones, which are uploaded for this call."""
-        if not isinstance(inputs, Mapping):
-            raise InvalidArguments(f"the inputs must be a mapping from the ports {list(self.inputs)} to arrays")
-        uploaded, room = [], wire.CHUNK_BYTES
-        for key, value in inputs.items():
-            port = _port(self.inputs, key, "input")
-            if not isinstance(value, RemoteTensor):
-                array = as_array(value, port.label)
-                if array.dtype.newbyteorder("=") != port.dtype.numpy:
-                    raise InvalidDataType(
-                        f"{port.label} is {port}, so its array must be {port.dtype.numpy}, not {array.dtype}"
-                    )
-                if array.nbytes <= room:
-                    room -= array.nbytes
-                    messages.append(wire.encode_array(array, port.id))
-                    continue
-                value = RemoteTensor(session, upload(session, array, deadline))
-                uploaded.append(value)
-            messages.add(id=port.id, handle=value.handle_in(session))
-        return uploaded
+        At most `depth` calls are under way or unread, so the feeds may be endless. Arrays are copied
+        as they are taken, so a source may fill the same ones again. `timeout` is for each call.
+        """
+        if isinstance(feeds, Mapping) or not isinstance(feeds, Iterable | AsyncIterable):
+            raise InvalidArguments(
+                f"`map` takes many sets of inputs, such as a list of dicts, not a {type(feeds).__name__}"
+            )
+        if not isinstance(depth, int) or depth < 1:
+            raise InvalidArguments(f"`depth` must be a positive integer, not {depth!r}")
 
-    def _release(self) -> None:
-        held, self._held = self._held, None
-        if held:
-            held[0].freed_executables.append(held[1])
+        def prepare(inputs: Inputs) -> tuple[Job, Waiter]:
+            waiter = self._connection.waiter(timeout)
+            copies = {key: self._snapshot(key, value) for key, value in checked_inputs(inputs, self._source).items()}
+            execution = Execution(self._source, waiter, self._resident, copies, keep, None, ())
+            return lambda: self._execute(execution), waiter
 
-    def close(self) -> None:
+        return pipeline(feeds, prepare, depth, self._connection.waiter())
+
+    def _snapshot(self, key: PortKey, value: Any) -> Any:
+        if isinstance(value, BaseRemoteTensor) or (port := self.inputs.get(key)) is None:
+            return value
+        return np.array(as_array(value, port.label, port.dtype.numpy), order="C")
+
+    async def _close(self) -> None:
         """Let the server evict it."""
-        held, self._closed = self._held, True
-        self._release()
-        if held:
-            held[0].flush()
+        self._closed = True
+        self._source.release()
 
-    __del__ = _release
+    def __reduce__(self) -> NoReturn:
+        raise InvalidArguments("an executable cannot be copied or pickled; compile again, which finds it in the cache")
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(f"{k}: {t}" for k, t in side.items()) for side in (self.inputs, self.outputs))
+        return f"{type(self).__name__}(({inputs}) -> ({outputs}))"
+
+
+def _iterating(
+    method: Callable[Concatenate[Any, P], AsyncGenerator[dict[Any, Any], None]],
+) -> Callable[Concatenate[Any, P], Generator[dict[Any, Any], None, None]]:
+    @functools.wraps(awaitable(method))
+    def iterate(self: Any, /, *arguments: P.args, **options: P.kwargs) -> Generator[dict[Any, Any], None, None]:
+        return without_loop(method(self, *arguments, **options))
+
+    return iterate
+
+
+class Executable(BaseExecutable):
+    """Made by `Client.compile` or `Client.model`. It outlives a lost connection, by finding its way onto the next."""
+
+    _tensor_class = RemoteTensor
+    run = blocking(BaseExecutable._run)
+    map = _iterating(BaseExecutable._map)
+    close = blocking(BaseExecutable._close)
 
     def __enter__(self) -> Executable:
         return self
@@ -214,48 +157,17 @@ class Executable:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __repr__(self) -> str:
-        inputs, outputs = (", ".join(f"{k}: {t}" for k, t in side.items()) for side in (self.inputs, self.outputs))
-        return f"Executable(({inputs}) -> ({outputs}))"
 
+class AsyncExecutable(BaseExecutable):
+    """An `Executable` of an `AsyncClient`."""
 
-def _by_key(messages: Sequence[graph_pb2.LogicalTensor]) -> dict[PortKey, LogicalTensor]:
-    ports: dict[PortKey, LogicalTensor] = {}
-    for port in map(wire.decode_logical, messages):
-        if (other := ports.setdefault(port.key, port)).id != port.id:
-            raise InvalidGraph(f"the ports with ids {other.id} and {port.id} are both named {port.key!r}")
-    return ports
+    _tensor_class = AsyncRemoteTensor
+    run = awaitable(BaseExecutable._run)
+    map = awaitable(BaseExecutable._map)
+    close = awaitable(BaseExecutable._close)
 
+    async def __aenter__(self) -> AsyncExecutable:
+        return self
 
-def _check_destination(array: object, port: LogicalTensor) -> None:
-    """As far as the port's description tells. It comes before the call, which may use up donated inputs."""
-    if not isinstance(array, np.ndarray) or not array.flags.writeable:
-        raise InvalidArguments(f"`into` needs a writeable array or a resident tensor for {port.label}")
-    if port.dtype is not DataType.undef and array.dtype != port.dtype.numpy:
-        raise InvalidDataType(f"{port.label} is {port.dtype.numpy}, but its array in `into` is {array.dtype}")
-    if not port.admits(array.shape):
-        raise InvalidShape(f"{port.label} is {port}, but its array in `into` has shape {array.shape}")
-
-
-def _port(ports: Mapping[PortKey, LogicalTensor], key: PortKey, side: str) -> LogicalTensor:
-    if (port := ports.get(key)) is None:
-        raise InvalidArguments(f"there is no {side} {key!r}; the {side}s are {list(ports)}")
-    return port
-
-
-def _fetch(
-    result: RemoteTensor | graph_pb2.Tensor, destination: NDArray[Any] | None, port: LogicalTensor, deadline: Deadline
-) -> NDArray[Any]:
-    source = result if isinstance(result, RemoteTensor) else wire.decode_array(result)
-    if destination is None:
-        destination = np.empty(source.shape, source.dtype)
-    elif destination.dtype != source.dtype:
-        raise InvalidDataType(f"{port.label} is {source.dtype}, but its array in `into` is {destination.dtype}")
-    elif destination.shape != source.shape:
-        raise InvalidShape(f"{port.label} has shape {source.shape}, but its array in `into` has {destination.shape}")
-    if isinstance(source, RemoteTensor):
-        if destination.flags.c_contiguous:
-            return source.download(destination, deadline)
-        source = source.download(np.empty(source.shape, source.dtype), deadline)
-    destination[...] = source
-    return destination
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,108 +1,92 @@
-"""Tensors that live on the server, and moving arrays there and back."""
+"""Tensors that live on the server."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any, NoReturn
+from collections.abc import Awaitable
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from . import wire
-from ._session import Deadline, Session
+from ._arrays import Data, as_array
+from ._connection import Connection
+from ._session import Session
+from ._stream import ConnectionLostError
+from ._transfers import Handle, download, upload
+from ._waiting import awaitable, blocking
 from .errors import InvalidArguments, TensorLost
 from .types import DataType
-from .v1 import graph_pb2
-from .v1.service_pb2 import DownloadRequest, SessionRequest, SessionResponse, UploadRequest
+
+T = TypeVar("T")
 
 
-def as_array(value: ArrayLike, label: str) -> NDArray[Any]:
-    try:
-        return np.asarray(value)
-    except (ValueError, TypeError) as error:
-        raise InvalidArguments(f"{label} is not an array: {error}") from None
+class BaseRemoteTensor:
+    __slots__ = ("_connection", "_handle")
 
-
-def upload(
-    session: Session, array: NDArray[Any], deadline: Deadline, *, constant: bool = False, handle: int = 0
-) -> graph_pb2.Tensor:
-    header, pieces = wire.header(array), wire.chunks(array)
-    if handle:
-        header.handle = handle
-    first = SessionRequest(upload=UploadRequest(tensor=header, constant=constant, chunk=next(pieces)))
-    rest = (SessionRequest(upload=UploadRequest(chunk=piece)) for piece in pieces)
-    return session.call(first, deadline, chunks=rest if array.nbytes > wire.CHUNK_BYTES else None).upload.tensor
-
-
-class RemoteTensor:
-    """A tensor on the server. It is freed when it is collected, and is lost if the connection is."""
-
-    __slots__ = ("_handle", "_message", "_owner", "_session")
-
-    def __init__(self, session: Session, message: graph_pb2.Tensor, owner: object = None) -> None:
-        self._owner = owner  # Keeps the client, and so the connection, from being collected.
-        self._session, self._message, self._handle = session, message, message.handle
+    def __init__(self, connection: Connection, handle: Handle) -> None:
+        self._connection, self._handle = connection, handle
+        handle.session.anchors.add(handle.number)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return DataType(self._message.data_type).numpy
+        return self._handle.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self._message.dims)
+        return self._handle.shape
 
-    def handle_in(self, session: Session) -> int:
-        if not self._handle:
+    def _number_in(self, session: Session) -> int:
+        if not self._handle.number:
             raise TensorLost(f"{self!r} was freed")
-        if session is not self._session or session.failure:
-            raise TensorLost(f"{self!r} belongs to another connection, or to one that has ended")
-        return self._handle
+        if session is not self._handle.session or session.stream.failure:
+            raise TensorLost(f"{self!r} belongs to another client, or to a connection that has ended; upload it again")
+        return self._handle.number
 
-    def numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
+    async def _unless_lost(self, transfer: Awaitable[T]) -> T:
+        try:
+            return await transfer
+        except ConnectionLostError as error:
+            raise TensorLost(f"{self!r} is gone, as {error}") from None
+
+    async def _numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
         """A copy of the data."""
-        return self.download(np.empty(self.shape, self.dtype), Deadline(timeout))
+        self._number_in(self._handle.session)
+        return await self._unless_lost(download(self._handle, self._connection.waiter(timeout)))
 
-    def download(self, array: NDArray[Any], deadline: Deadline) -> NDArray[Any]:
-        destination, done = np.asarray(array).reshape(-1).view(np.uint8).data, 0
+    async def _write(self, array: Data, *, timeout: float | None = None) -> None:
+        """Replace the data by an array of the same shape. Calls under way keep the old data."""
+        waiter, session = self._connection.waiter(timeout), self._handle.session
+        data = as_array(array, f"the data for {self!r}", self.dtype)
+        await self._unless_lost(upload(session, data, waiter, over=self._number_in(session)))
 
-        def store(reply: SessionResponse) -> None:
-            nonlocal done
-            chunk = reply.download.chunk
-            destination[done : done + len(chunk)] = chunk
-            done += len(chunk)
-
-        request = SessionRequest(download=DownloadRequest(handle=self.handle_in(self._session)))
-        self._session.call(request, deadline, on_reply=store)
-        return array
-
-    def write(self, array: ArrayLike, *, timeout: float | None = None) -> None:
-        """Replace the data by an array of the same type and shape. Calls under way keep the old data."""
-        upload(self._session, as_array(array, "the data"), Deadline(timeout), handle=self.handle_in(self._session))
-
-    def free(self) -> None:
+    async def _free(self) -> None:
         """Free it now. One that is only collected goes with the client's next call."""
-        free_soon([self], self._session)
-
-    def forget(self) -> None:
-        """Note that the server has freed it."""
-        self._handle = 0
-
-    def __del__(self) -> None:
-        handle, self._handle = self._handle, 0
-        if handle:
-            self._session.freed_handles.append(handle)
+        self._handle.release()
+        self._handle.session.stream.flush()
 
     def __reduce__(self) -> NoReturn:
-        # A second object with this handle would free the tensor when it was collected.
         raise InvalidArguments(f"{self!r} cannot be copied or pickled; `numpy()` gives a copy of its data")
 
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise InvalidArguments(f"{self!r} is on the server; `numpy()` fetches its data")
+
     def __repr__(self) -> str:
-        return f"RemoteTensor({DataType(self._message.data_type)}{list(self.shape)})"
+        return f"{type(self).__name__}({DataType.of(self.dtype)}{list(self.shape)})"
 
 
-def free_soon(tensors: Collection[RemoteTensor], session: Session) -> None:
-    """Tell the server now, without waiting for it."""
-    for tensor in tensors:
-        tensor.__del__()
-    if tensors:
-        session.flush()
+class RemoteTensor(BaseRemoteTensor):
+    """A tensor on the server. It is freed when it is collected, and is lost if the connection is."""
+
+    __slots__ = ()
+    numpy = blocking(BaseRemoteTensor._numpy)
+    write = blocking(BaseRemoteTensor._write)
+    free = blocking(BaseRemoteTensor._free)
+
+
+class AsyncRemoteTensor(BaseRemoteTensor):
+    """A `RemoteTensor` of an `AsyncClient`."""
+
+    __slots__ = ()
+    numpy = awaitable(BaseRemoteTensor._numpy)
+    write = awaitable(BaseRemoteTensor._write)
+    free = awaitable(BaseRemoteTensor._free)

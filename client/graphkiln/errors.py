@@ -7,7 +7,8 @@ Error
 ├── OutOfMemory
 ├── NotFound
 │   └── TensorLost
-├── Unavailable, Overloaded, DeadlineExceeded, Cancelled, Unauthenticated
+├── Unavailable, Overloaded, DeadlineExceeded, Cancelled
+├── Unauthenticated, PermissionDenied
 └── Internal
 """
 
@@ -106,6 +107,10 @@ class Cancelled(Error, code="CANCELLED"):
 
 class Unauthenticated(Error, code="UNAUTHENTICATED"):
     """The server, or a proxy before it, refused the client's credentials."""
+
+
+class PermissionDenied(Error, code="PERMISSION_DENIED"):
+    """The server does not allow this, as when it runs only the models that it was started with."""
 
 
 class Internal(Error, code="INTERNAL"):

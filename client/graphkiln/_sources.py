@@ -1,0 +1,143 @@
+"""How an executable gets onto a server, and onto the next one: by a compile, or by a model's name."""
+
+from __future__ import annotations
+
+import abc
+import concurrent.futures
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from . import wire
+from ._progress import Activity
+from ._session import Session
+from ._stream import Stream
+from ._transfers import Handle, chunks_of, upload
+from ._waiting import Waiter
+from .errors import InvalidArguments, InvalidGraph
+from .graph import Graph, LogicalTensor, PortKey
+from .v1 import graph_pb2
+from .v1.service_pb2 import CompileRequest, QueryRequest, SessionRequest
+
+
+class Binding:
+    """An executable as one session knows it. If the session holds it, that ends when this is released or collected."""
+
+    def __init__(self, compiled: graph_pb2.CompiledPartition, held_by: Stream | None) -> None:
+        self.id, self.compiled, self._held_by = compiled.id, compiled, held_by
+        self.inputs, self.outputs = _by_key(compiled.inputs), _by_key(compiled.outputs)
+        self.has_run = False
+
+    def release(self) -> None:
+        stream, self._held_by = self._held_by, None
+        if stream:
+            stream.freed_executables.append(self.id)
+
+    __del__ = release
+
+
+def _by_key(messages: Sequence[graph_pb2.LogicalTensor]) -> dict[PortKey, LogicalTensor]:
+    ports: dict[PortKey, LogicalTensor] = {}
+    for port in map(wire.decode_logical, messages):
+        if (other := ports.setdefault(port.key, port)).id != port.id:
+            raise InvalidGraph(f"the ports with ids {other.id} and {port.id} are both named {port.key!r}")
+    return ports
+
+
+class Source(abc.ABC):
+    latest: Binding
+
+    def __init__(self) -> None:
+        self.bindings: dict[Stream, Binding] = {}
+        self.activity = Activity("Compiling")
+        self._large_constants: dict[bytes, NDArray[Any]] = {}
+        self._under_way: dict[Stream, concurrent.futures.Future[None]] = {}
+
+    @abc.abstractmethod
+    async def _obtain(self, session: Session, waiter: Waiter) -> Binding: ...
+
+    async def bind(self, session: Session, waiter: Waiter) -> Binding:
+        """However many calls find it missing from a session, one sends for it and the others wait."""
+        stream = session.stream
+        while (binding := self.bindings.get(stream)) is None:
+            turn: concurrent.futures.Future[None] = concurrent.futures.Future()
+            if (other := self._under_way.setdefault(stream, turn)) is not turn:
+                await waiter.until_any(other)
+                continue
+            try:
+                if stream not in self.bindings:
+                    self.latest = self.bindings[stream] = await self._obtain(session, waiter)
+                for ended in [known for known in list(self.bindings) if known.failure and known is not stream]:
+                    self.bindings.pop(ended, None)
+            finally:
+                del self._under_way[stream]
+                turn.set_result(None)
+        return binding
+
+    def unbind(self, stream: Stream, binding: Binding) -> None:
+        """The server no longer has it."""
+        if self.bindings.get(stream) is binding:
+            self.bindings.pop(stream, None)
+
+    def release(self) -> None:
+        bindings, self.bindings = self.bindings, {}
+        for stream, binding in list(bindings.items()):
+            binding.release()
+            stream.flush()
+
+    async def call(self, session: Session, request: SessionRequest, field: str, waiter: Waiter) -> Any:
+        """That field of the reply to a request, after uploading whichever constants it asks for."""
+        uploaded: dict[bytes, Handle] = {}
+        try:
+            while missing := (reply := getattr(await session.call(request, waiter), field)).missing_constants:
+                # The server names an upload by what it received, so a changed array stays missing.
+                if any(digest in uploaded for digest in missing):
+                    raise InvalidArguments("a constant's array was changed after it was given to compile")
+                arrays = {digest: self._large_constants[digest] for digest in missing}
+                self.activity.start("Uploading weights", sum(array.nbytes for array in arrays.values()))
+                for digest, array in arrays.items():
+                    message = await upload(session, array, waiter, constant=True, advance=self.activity.advance)
+                    uploaded[digest] = Handle(session, message)
+                self.activity.start("Packing weights")
+            return reply
+        finally:
+            if uploaded:
+                uploaded.clear()
+                session.stream.flush()
+
+
+class Compilation(Source):
+    def __init__(self, graph: Graph, ports: Sequence[LogicalTensor]) -> None:
+        super().__init__()
+        self.request = CompileRequest(graph=wire.encode_graph(graph), ports=map(wire.encode_logical, ports))
+        for port, array in sorted(graph.constants.items()):
+            if array.nbytes <= wire.SMALL_CONSTANT_BYTES:
+                message = wire.encode_array(array, port)
+            else:
+                message = wire.header(array, port)
+                message.sha256 = _digest(array)
+                self._large_constants[message.sha256] = array
+            self.request.graph.constants.append(message)
+
+    async def _obtain(self, session: Session, waiter: Waiter) -> Binding:
+        reply = await self.call(session, SessionRequest(compile=self.request), "compile", waiter)
+        return Binding(reply.compiled, session.stream)
+
+
+def _digest(array: NDArray[Any]) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks_of(array):
+        digest.update(chunk)
+    return digest.digest()
+
+
+class ServedModel(Source):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    async def _obtain(self, session: Session, waiter: Waiter) -> Binding:
+        reply = await session.call(SessionRequest(query=QueryRequest(executable_id=f"models/{self.name}")), waiter)
+        return Binding(reply.query.compiled, None)

@@ -1,0 +1,93 @@
+"""Moving arrays to the server and back, a chunk at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import wire
+from ._session import Session
+from ._waiting import Waiter
+from .framing import Chunk
+from .types import DataType
+from .v1 import graph_pb2
+from .v1.service_pb2 import DownloadRequest, SessionRequest, UploadRequest
+
+
+class Handle:
+    """A tensor on the server. It is freed with the next request after this is released or collected."""
+
+    __slots__ = ("message", "number", "session")
+
+    def __init__(self, session: Session, message: graph_pb2.Tensor) -> None:
+        self.session, self.message, self.number = session, message, message.handle
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return DataType(self.message.data_type).numpy
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.message.dims)
+
+    def forget(self) -> int:
+        """For when the server has freed it. Returns the number that it had."""
+        number, self.number = self.number, 0
+        self.session.anchors.discard(number)
+        return number
+
+    def release(self) -> None:
+        if number := self.forget():
+            self.session.stream.freed_handles.append(number)
+
+    __del__ = release
+
+
+def _bytes_of(array: NDArray[Any]) -> memoryview:
+    return np.asarray(array).reshape(-1).view(np.uint8).data
+
+
+def chunks_of(array: NDArray[Any], advance: Callable[[int], None] | None = None) -> Iterator[Chunk]:
+    """At least one. They are views, where the array is laid out as it travels."""
+    pieces: Iterator[Chunk] = wire.chunks(array)
+    if array.size and array.flags.c_contiguous and array.dtype == array.dtype.newbyteorder("<"):
+        data = _bytes_of(array)
+        pieces = (data[start : start + wire.CHUNK_BYTES] for start in range(0, len(data), wire.CHUNK_BYTES))
+    for piece in pieces:
+        yield piece
+        if advance:
+            advance(len(piece))
+
+
+async def upload(
+    session: Session,
+    array: NDArray[Any],
+    waiter: Waiter,
+    *,
+    constant: bool = False,
+    over: int = 0,
+    advance: Callable[[int], None] | None = None,
+) -> graph_pb2.Tensor:
+    """Into a new tensor, or `over` the one with that handle."""
+    header = wire.header(array)
+    if over:
+        header.handle = over
+    request = SessionRequest(upload=UploadRequest(tensor=header, constant=constant))
+    return (await session.call(request, waiter, chunks=chunks_of(array, advance))).upload.tensor
+
+
+async def download(handle: Handle, waiter: Waiter, array: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Straight into a new array, or into the given one, which must be dense and row-major."""
+    array = np.empty(handle.shape, handle.dtype) if array is None else array
+    destination, done = _bytes_of(array), 0
+
+    def store(chunk: Chunk) -> None:
+        nonlocal done
+        destination[done : done + len(chunk)] = chunk
+        done += len(chunk)
+
+    await handle.session.call(SessionRequest(download=DownloadRequest(handle=handle.number)), waiter, store=store)
+    return array
