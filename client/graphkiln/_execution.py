@@ -106,6 +106,7 @@ class Execution:
             execute.inputs.append(wire.encode_array(array, port.id))
         for key in self._donate:
             execute.donate.append(_port(binding.inputs, key, "input").id)
+            execute.keep_donated = True  # The server cannot know whether the caller will see the call succeed.
         return large
 
     def _describe_outputs(self, execute: ExecuteRequest, binding: Binding, session: Session) -> None:
@@ -122,11 +123,6 @@ class Execution:
         self, reply: ExecuteResponse, binding: Binding, session: Session, temporaries: list[Handle]
     ) -> dict[Any, Any]:
         into, results = self._into, dict[Any, Any]()
-        for key in self._donate:
-            if isinstance(donated := self._inputs[key], BaseRemoteTensor) and all(
-                donated is not x for x in into.values()
-            ):
-                donated._handle.forget()
         fetched = []
         for key, message in zip(binding.outputs, reply.outputs, strict=True):
             if isinstance(destination := into.get(key), BaseRemoteTensor):
@@ -147,6 +143,9 @@ class Execution:
             if results[key] is not destination:
                 destination[...] = results[key]  # type: ignore[index]
                 results[key] = destination
+        for donated in (self._inputs[key] for key in self._donate):
+            if isinstance(donated, BaseRemoteTensor) and all(donated is not other for other in into.values()):
+                donated._handle.release()
         return results
 
     def _direct_destination(self, key: PortKey) -> NDArray[Any] | None:

@@ -33,15 +33,11 @@ class Handle:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.message.dims)
 
-    def forget(self) -> int:
-        """For when the server has freed it. Returns the number that it had."""
-        number, self.number = self.number, 0
-        self.session.anchors.discard(number)
-        return number
-
     def release(self) -> None:
-        if number := self.forget():
+        number, self.number = self.number, 0
+        if number:
             self.session.stream.freed_handles.append(number)
+            self.session.anchors.discard(number)
 
     __del__ = release
 
