@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ._tensors import RemoteTensor, as_array
+from ._arrays import as_array
+from ._tensors import RemoteTensor
 from .descriptors import FormatKind, MemoryDesc, SparseEncoding
 from .errors import InvalidArguments, InvalidDataType, InvalidShape
 from .graph import checked
