@@ -65,10 +65,10 @@ class Builder:
         self.graph.constants[tensor.id] = self.feed.pop(tensor.id)
         return tensor
 
-    def op(self, kind, *inputs, outputs=1, name="", **attributes):
-        """Arrays among the inputs become inputs of the graph."""
+    def op(self, kind, *inputs, outputs=1, name="", dtype="undef", **attributes):
+        """Arrays among the inputs become inputs of the graph. `dtype` declares the type of the first result."""
         ports = [self.input(x) if isinstance(x, np.ndarray) else x for x in inputs]
-        results = [gk.LogicalTensor(next(self._ids)) for _ in range(outputs)]
+        results = [gk.LogicalTensor(next(self._ids), "undef" if number else dtype) for number in range(outputs)]
         self.graph.add_op(gk.Op(len(self.graph.ops), kind, ports, results, name=name, attributes=attributes))
         return results[0] if outputs == 1 else results
 

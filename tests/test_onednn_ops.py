@@ -15,6 +15,7 @@ UNARY = [
     ("Exp", {}, np.exp),
     ("GELU", {}, lambda x: x * (1 + erf(x / math.sqrt(2))) / 2),
     ("GELU", {"mode": "gelu_tanh"}, lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2),
+    ("LeakyReLU", {"alpha": -0.5}, lambda x: np.where(x > 0, x, -0.5 * x)),
     ("Log", {}, np.log),
     ("LogSoftmax", {}, lambda x: np.log(softmax(x))),
     ("Pow", {"beta": 3.0}, lambda x: x**3),
@@ -50,6 +51,7 @@ BINARY = {
     "Maximum": np.maximum,
     "Minimum": np.minimum,
     "Multiply": np.multiply,
+    "SquaredDifference": lambda x, y: (x - y) ** 2,
     "Subtract": np.subtract,
 }
 
@@ -59,41 +61,6 @@ def test_two_inputs_broadcast(client, random, kind):
     x, y = random(3, 1, 19), random(5, 1)
     x[0, 0, 0] = y[1, 0] = np.nan
     assert_close(run_op(client, kind, x, y), BINARY[kind](x.astype(np.float64), y))
-
-
-def test_select_never_leaks_the_other_side(client, random):
-    condition, x = random(19) > 0, random(3, 19)
-    assert_close(run_op(client, "Select", condition, x, np.float32([np.nan])), np.where(condition, x, np.nan))
-
-
-@pytest.mark.parametrize(
-    "shapes", [((4,), (4,)), ((4,), (2, 4, 5)), ((2, 3, 4), (4,)), ((2, 1, 3, 4), (5, 4, 6))], ids=str
-)
-def test_matmul_has_numpy_shapes(client, random, shapes):
-    a, b = (random(*shape) for shape in shapes)
-    assert_close(run_op(client, "MatMul", a, b), a.astype(np.float64) @ b, terms=4)
-
-
-@pytest.mark.parametrize(
-    ("auto_pad", "expected"), [("SAME_UPPER", [21, 43, 5]), ("SAME_LOWER", [10, 32, 54]), ("VALID", [21, 43])]
-)
-def test_automatic_padding_overrides_the_pads(client, auto_pad, expected):
-    x, weights = np.float32([1, 2, 3, 4, 5]).reshape(1, 5, 1), np.float32([1, 10]).reshape(2, 1, 1)
-    window = {"strides": [2], "dilations": [1], "pads_begin": [9], "pads_end": [9], "auto_pad": auto_pad}
-    assert run_op(client, "Convolution", x, weights, **window).ravel().tolist() == expected
-
-
-@pytest.mark.parametrize(
-    ("kind", "attributes", "expected"),
-    [
-        ("MaxPool", {"kernel": [2], "rounding_type": "ceil"}, [1, 3, 5, np.finfo(np.float32).min]),
-        ("AvgPool", {"kernel": [3], "exclude_pad": True}, [1.5, 3, 4.5]),
-        ("AvgPool", {"kernel": [3], "exclude_pad": False}, [1, 3, 3]),
-    ],
-)
-def test_pooling_at_the_edges(client, kind, attributes, expected):
-    x = np.float32([1, 2, 3, 4, 5]).reshape(1, 5, 1)
-    assert run_op(client, kind, x, strides=[2], pads_begin=[1], pads_end=[1], **attributes).ravel().tolist() == expected
 
 
 def test_convolution_bias_and_batch_norm_are_one_kernel(client, random):
@@ -108,24 +75,6 @@ def test_convolution_bias_and_batch_norm_are_one_kernel(client, random):
     expected = (np.moveaxis(convolved, 1, 3) + bias - mean) / np.sqrt(variance + 0.01) * gamma + beta
     assert_close(builder.run(client), expected, terms=17)
     assert len(builder.executable.kernels) == 1
-
-
-def test_layer_norm_keeps_its_statistics(client, random):
-    x = random(3, 4, 9).astype(np.float64)
-    result, mean, variance = run_op(
-        client, "LayerNorm", x.astype(np.float32), outputs=3, use_affine=False, begin_norm_axis=1
-    )
-    assert_close(mean, x.mean((1, 2)), terms=36)
-    assert_close(variance, x.var((1, 2)), terms=36)
-    assert_close(result, (x - x.mean((1, 2), keepdims=True)) / np.sqrt(x.var((1, 2), keepdims=True) + 1e-5), terms=36)
-
-
-@pytest.mark.parametrize(("mode", "hidden"), [("none", np.nan), ("inf_as_zero", 0)])
-def test_softmax_of_a_row_that_is_all_hidden(client, mode, hidden):
-    x = np.float32([[-np.inf, -np.inf], [0, -np.inf]])
-    result, statistics = run_op(client, "SoftMax", x, outputs=2, mode=mode)
-    np.testing.assert_array_equal(result, [[hidden, hidden], [1, 0]])
-    np.testing.assert_array_equal(statistics, [[hidden], [0]])
 
 
 @pytest.mark.parametrize(

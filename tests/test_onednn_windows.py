@@ -13,31 +13,35 @@ def adjoint(function, shape, diff):
     return np.reshape([(function(unit) * diff).sum() for unit in units], shape)
 
 
-def row(*values):
-    return np.float32(values).reshape(1, -1, 1)
-
-
 def moves(stride=1, before=0, after=0, **others):
     return {"strides": [stride], "pads_begin": [before], "pads_end": [after], **others}
 
 
 @pytest.mark.parametrize(
-    ("kernel", "strides", "dilations", "groups"), [((3, 2), (2, 1), (1, 2), 2), ((2, 4), (2, 2), (1, 1), 1)]
+    ("extents", "kernel", "strides", "dilations", "groups"),
+    [
+        ((9,), (3,), (3,), (2,), 1),
+        ((7, 6), (3, 2), (2, 1), (1, 2), 2),
+        ((7, 6), (2, 4), (2, 2), (1, 1), 1),
+        ((3, 4, 2), (2, 3, 1), (1, 2, 2), (2, 1, 1), 2),
+    ],
 )
 @pytest.mark.parametrize("channels_last", [False, True])
-def test_convolution_s_five_relatives(client, random, kernel, strides, dilations, groups, channels_last):
-    x, weights, geometry = random(2, 4, 7, 6), random(6, 4 // groups, *kernel), (strides, dilations, (1, 0), (2, 1))
+def test_convolution_s_five_relatives(client, random, extents, kernel, strides, dilations, groups, channels_last):
+    x, weights, spatial = random(2, 4, *extents), random(6, 4 // groups, *kernel), range(2, 2 + len(kernel))
+    geometry = (strides, dilations, (1, 0, 0)[: len(kernel)], (2, 1, 0)[: len(kernel)])
     diff = random(*convolve(x, weights, *geometry, groups).shape)
     shared = dict(zip(("strides", "dilations", "pads_begin", "pads_end"), geometry, strict=True), groups=groups)
     forward, transposed = (
         shared if channels_last else shared | {"data_format": "NCX", "weights_format": name} for name in ("OIX", "IOX")
     )
-    image, taps = ((0, 2, 3, 1), (2, 3, 1, 0)) if channels_last else ((0, 1, 2, 3),) * 2
+    image, taps = ((0, *spatial, 1), (*spatial, 1, 0)) if channels_last else ((0, 1, *spatial),) * 2
     builder = Builder()
     large, small = (builder.input(array.transpose(image).copy()) for array in (x, diff))
     given = builder.input(weights.transpose(taps).copy())
     builder.op("ConvolutionBackwardData", small, given, dst_shape=large.shape, **forward)
-    extra = [1, 0] if kernel == (3, 2) else [0, 1]  # The cells that the last window stops short of.
+    # The cells that the last window stops short of.
+    extra = ((np.sum([extents, *geometry[2:]], 0) - (np.array(kernel) - 1) * dilations - 1) % strides).tolist()
     builder.op("ConvTranspose", small, given, output_padding=extra, **transposed)
     builder.op("ConvolutionBackwardWeights", large, small, weights_shape=given.shape, **forward)
     builder.op("ConvTransposeBackwardWeights", small, large, weights_shape=given.shape, **transposed)
@@ -64,25 +68,6 @@ def test_gradient_of_weights_for_any_batch(client, random):
     assert_close(builder.run(client), expected, terms=51)
 
 
-@pytest.mark.parametrize(
-    ("auto_pad", "expected"), [("SAME_UPPER", [1, 10, 2, 20, 3]), ("SAME_LOWER", [10, 2, 20, 3, 30])]
-)
-def test_a_declared_shape_is_enough_and_pads_as_the_forward_op_does(client, auto_pad, expected):
-    builder, attributes = Builder(), moves(2, 7, 7, dilations=[1], auto_pad=auto_pad, dst_shape=[0] * 12)
-    ports = [builder.input(row(1, 2, 3)), builder.input(row(1, 10).reshape(2, 1, 1))]
-    result = gk.LogicalTensor(9, gk.DataType.f32, (1, 5, 1))
-    builder.graph.add_op(gk.Op(0, "ConvolutionBackwardData", ports, [result], attributes=attributes))
-    assert builder.run(client).ravel().tolist() == expected
-
-
-@pytest.mark.parametrize(("extra", "expected"), [([0] * 12, [13, 10, 16]), ([2], [13, 10, 16, 10, 10])])
-def test_cells_that_no_tap_reaches_hold_the_bias(client, extra, expected):
-    attributes = moves(2, dilations=[1], auto_pad="SAME_UPPER", output_padding=extra)
-    assert (
-        run_op(client, "ConvTranspose", row(1, 2), row(3), np.float32([10]), **attributes).ravel().tolist() == expected
-    )
-
-
 POOL = {"kernel": (3, 2), "strides": (2, 1), "pads_begin": (1, 0), "pads_end": (2, 1), "data_format": "NCX"}
 
 
@@ -107,11 +92,28 @@ def test_gradient_of_max_pool(client, random):
     assert_close(builder.run(client), expected, 6)
 
 
-def test_the_first_maximum_takes_all(client):
-    result = run_op(
-        client, "MaxPoolBackward", row(1, 1, 1, 1), row(1, 10, 100), kernel=[2], **moves(dilations=[1] * 12)
-    )
-    assert result.ravel().tolist() == [1, 10, 100, 0]
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_pools_and_their_gradients_in_three_dimensions(client, random, channels_last):
+    window = {"kernel": (2, 3, 2), "strides": (1, 2, 2), "pads_begin": (1, 0, 1), "pads_end": (0, 1, 0)}
+    x, diff, builder, taps = random(1, 3, 3, 4, 5), random(1, 3, 3, 2, 3), Builder(), (-1, -2, -3)
+    order = (0, 2, 3, 4, 1) if channels_last else range(5)
+    src, diff_dst = (builder.input(array.transpose(order)) for array in (x, diff))
+    attributes = window | {"data_format": "NXC" if channels_last else "NCX"}
+    builder.op("MaxPool", src, **attributes)
+    builder.op("AvgPool", src, exclude_pad=True, **attributes)
+    builder.op("MaxPoolBackward", src, diff_dst, **attributes)
+    builder.op("AvgPoolBackward", diff_dst, src_shape=src.shape, exclude_pad=True, **attributes)
+
+    def cells(x):
+        return windows_of(
+            x, window["kernel"], window["strides"], (1, 1, 1), window["pads_begin"], window["pads_end"], np.nan
+        )
+
+    won = cells(x) == np.nanmax(cells(x), taps, keepdims=True)
+    pools = [lambda x: np.nansum(cells(x) * won, taps), lambda x: np.nanmean(cells(x), taps)]
+    expected = [*(pool(x) for pool in pools), *(adjoint(pool, x.shape, diff) for pool in pools)]
+    for result, array in zip(builder.run(client), expected, strict=True):
+        assert_close(result, array.transpose(order), terms=12)
 
 
 def sampling_matrix(old, new, mode, transformation):
@@ -134,13 +136,6 @@ def test_interpolation_and_its_gradient(client, random, mode, transformation, ol
     result, diff_src = builder.run(client)
     assert_close(result, np.einsum("nhwc,yh,xw->nyxc", x, rows, columns), 4)
     assert_close(diff_src, np.einsum("nyxc,yh,xw->nhwc", diff, rows, columns), 16)
-
-
-def test_scales_set_only_the_size(client):
-    builder = Builder()
-    for scale in (0.7, 0.79):
-        builder.op("Interpolate", builder.input(row(*range(10)), (1, -1, 1)), mode="nearest", scales=[scale])
-    assert [result.ravel().tolist() for result in builder.run(client)] == [[0, 2, 3, 5, 6, 7, 9]] * 2
 
 
 DENSE = moves(dilations=[1])

@@ -25,7 +25,7 @@ from .errors import (
     Unavailable,
     Unimplemented,
 )
-from .formats import load
+from .formats import load, save
 from .graph import Graph, LogicalTensor, Op, Operator, Partition
 from .types import DataType, Engine, FpmathMode, LayoutType, OpKind, Policy, PropertyType
 
@@ -72,4 +72,5 @@ __all__ = [
     "Unimplemented",
     "connect",
     "load",
+    "save",
 ]

@@ -1,4 +1,4 @@
-"""Reading graphs from files."""
+"""Reading and writing graphs as files."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import InvalidFile, OutOfMemory
-from ..graph import Graph
-from . import onednn_json
+from ..errors import InvalidArguments, InvalidFile, OutOfMemory
+from ..graph import Graph, checked
+from . import onednn_dump, onednn_json
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -38,3 +38,14 @@ def load(
         raise InvalidFile(f"cannot read {error.filename or 'the model'}: {error.strerror or error}") from None
     except MemoryError:
         raise OutOfMemory("the model does not fit in this process's memory") from None
+
+
+def save(graph: Graph, path: str | os.PathLike[str]) -> None:
+    """Write a graph as a oneDNN graph dump, which `load` reads back whole, constants included."""
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".json":
+        raise InvalidArguments(f"a graph is saved as JSON, so it needs a path that ends in .json, not {path!r}")
+    text = onednn_dump.dump(checked(graph, Graph, "the graph"))
+    try:
+        Path(path).write_text(text, "ascii")
+    except OSError as error:
+        raise InvalidFile(f"cannot write {path}: {error.strerror or error}") from None

@@ -1,16 +1,21 @@
-"""oneDNN's graph dumps."""
+"""Reading oneDNN's graph dumps, with the further keys that `onednn_dump` may write."""
 
 from __future__ import annotations
 
+import base64
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ..errors import Error, InvalidFile
-from ..graph import Graph, LogicalTensor, Op
+import numpy as np
+from numpy.typing import NDArray
 
-_UNKNOWN = -(1 << 63)
+from ..errors import Error, InvalidFile
+from ..graph import Graph, LogicalTensor, Op, Operator
+from ..types import DataType, OpKind
+
+UNKNOWN = -(1 << 63)
 _OLD_KINDS = {"BiasAddBackprop": "BiasAddBackward"}
 # Dumps that were taken after partitioning have these too.
 _NOT_ATTRIBUTES = {"partition_id", "backend"}
@@ -45,24 +50,43 @@ def read(file: Path) -> Graph:
 def _graph(document: dict[str, Any]) -> Graph:
     entries = document["graph"]
     # Some dumps describe a tensor in two ways, and there its producer is right.
-    produced = {tensor.id: tensor for entry in entries for tensor in map(_tensor, entry["outputs"])}
-    graph = Graph(_op(entry, produced) for entry in entries)
+    produced = {tensor.id: tensor for entry in entries for tensor in map(_tensor, filter(None, entry["outputs"]))}
+    graph = Graph(
+        (_op(entry, produced) for entry in entries),
+        engine=document.get("engine_kind", "cpu"),
+        inputs=map(_tensor, document.get("inputs", ())),
+        outputs=map(_tensor, document.get("outputs", ())),
+        constants={entry["id"]: _array(entry) for entry in document.get("constants", ())},
+    )
     to_integers = document.get("fpmath_mode_apply_to_int") in ("true", True)
     graph.set_fpmath_mode(document.get("fpmath_mode", "strict"), to_integers)
-
-    # A tensor that is listed as an output is wanted even though an op consumes it.
-    consumed = {tensor.id for op in graph.ops for tensor in op.inputs if tensor}
-    listed = set(document.get("output_ports", ()))
-    graph.outputs = [tensor for tensor in produced.values() if tensor.id in listed or tensor.id not in consumed]
+    graph.outputs = graph.outputs or listed_outputs(graph, document.get("output_ports", ()))
     return graph
 
 
+def listed_outputs(graph: Graph, listed: Iterable[int]) -> list[LogicalTensor]:
+    """A tensor that is listed is wanted even though an op consumes it. None need be named where no such is."""
+    wanted = set(listed)
+    hidden = {tensor.id for op in graph.ops if op.kind is not OpKind.End for tensor in op.inputs if tensor}
+    produced = [tensor for op in graph.ops for tensor in op.outputs if tensor]
+    ended = {tensor.id for op in graph.ops if op.kind is OpKind.End for tensor in op.inputs if tensor}
+    if not any(tensor.id in wanted and tensor.id in hidden and tensor.id not in ended for tensor in produced):
+        return []
+    return [tensor for tensor in produced if tensor.id in wanted or tensor.id not in hidden]
+
+
 def _op(entry: dict[str, Any], produced: dict[int, LogicalTensor]) -> Op:
+    def port(tensor: dict[str, Any] | None) -> LogicalTensor | None:
+        return None if tensor is None else produced.get(tensor["id"]) or _tensor(tensor)
+
+    kind = entry["kind"]
     return Op(
         entry["id"],
-        _OLD_KINDS.get(entry["kind"], entry["kind"]),
-        [produced.get(tensor.id, tensor) for tensor in map(_tensor, entry["inputs"])],
-        map(_tensor, entry["outputs"]),
+        Operator(str(entry["domain"]), str(kind), int(entry["opset"]))
+        if "domain" in entry
+        else _OLD_KINDS.get(kind, kind),
+        map(port, entry["inputs"]),
+        map(port, entry["outputs"]),
         name=str(entry.get("name", "")),
         attributes={name: _attribute(a) for name, a in entry.get("attrs", {}).items() if name not in _NOT_ATTRIBUTES},
     )
@@ -70,17 +94,26 @@ def _op(entry: dict[str, Any], produced: dict[int, LogicalTensor]) -> Op:
 
 def _attribute(entry: dict[str, Any]) -> Any:
     kind, value = entry["type"], entry["value"]
+    if kind in ("tensor", "graph"):
+        return _array(value) if kind == "tensor" else _graph(value)
     if kind.removesuffix("[]") not in _VALUES:
         raise ValueError(f"{kind!r} is not a type of attribute")
     return tuple(map(_VALUES[kind[:-2]], value)) if kind.endswith("[]") else _VALUES[kind](value)
+
+
+def _array(entry: dict[str, Any]) -> NDArray[Any]:
+    data = base64.b64decode(entry["base64"], validate=True)
+    return np.frombuffer(data, DataType(entry["dtype"]).numpy).reshape(entry["shape"])
 
 
 def _tensor(entry: dict[str, Any]) -> LogicalTensor:
     return LogicalTensor(
         entry["id"],
         entry["dtype"],
-        None if entry["shape"] == [_UNKNOWN] else entry["shape"],
+        entry.get("dims", None if entry["shape"] == [UNKNOWN] else entry["shape"]),
         entry.get("layout_type", "strided"),
         strides=entry.get("stride"),
+        layout_id=entry.get("layout_id", 0),
         property_type=entry.get("property_type", "undef"),
+        name=entry.get("name", ""),
     )

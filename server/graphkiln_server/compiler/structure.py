@@ -37,21 +37,17 @@ def blaming(subject: Op | LogicalTensor) -> Iterator[None]:
         raise type(error)(f"{subject.label}: {error}") from None
 
 
-def _nested(op: Op) -> list[Graph]:
-    return [value for value in op.attributes.values() if isinstance(value, Graph)]
-
-
 def _with_nested(ops: Iterable[Op]) -> Iterator[Op]:
     for op in ops:
         yield op
-        for graph in _nested(op):
+        for graph in op.bodies().values():
             yield from _with_nested(graph.ops)
 
 
 def reads(op: Op) -> list[LogicalTensor]:
     """Its inputs, and the outer tensors that its nested graphs use."""
     found = [tensor for tensor in op.inputs if tensor]
-    for graph in _nested(op):
+    for graph in op.bodies().values():
         local = {tensor.id for tensor in (*graph.inputs, *(t for inner in graph.ops for t in inner.outputs)) if tensor}
         used = (*(tensor for inner in graph.ops for tensor in reads(inner)), *graph.outputs)
         found += (tensor for tensor in used if tensor.id not in local)
@@ -109,7 +105,7 @@ def analyze(graph: Graph) -> Structure:
     marked = [tensor.id for op in graph.ops if op.kind is OpKind.End for tensor in filter(None, op.inputs)]
     wanted = [tensor.id for tensor in graph.outputs] or [number for number in producers if number not in consumed]
     declared_first = dict.fromkeys([*(tensor.id for tensor in graph.inputs), *inputs])
-    scopes = (graph, *(inner for op in _with_nested(graph.ops) for inner in _nested(op)))
+    scopes = (graph, *(inner for op in _with_nested(graph.ops) for inner in op.bodies().values()))
     unused = _start_of_widest_gap(number for scope in scopes for number in scope.tensors())
     outputs = list(dict.fromkeys(wanted + marked))
     return Structure(_in_order(ops, producers), tensors, producers, list(declared_first), outputs, unused)
