@@ -1,4 +1,4 @@
-"""Measure how fast tensors move over loopback, and `map` against resident tensors. Exits with 1 if a target is missed."""
+"""Measure how fast tensors move over loopback, and `map` against resident runs. Exits with 1 if a target is missed."""
 
 import argparse
 import contextlib
@@ -87,5 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     with loopback_client() as client:
-        verdicts = [met for name in parts if options.only in (None, name) for met in parts[name](client, options.rounds)]
+        verdicts = [
+            met for name in parts if options.only in (None, name) for met in parts[name](client, options.rounds)
+        ]
     sys.exit(0 if all(verdicts) else 1)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from . import errors
+from ._framing import Chunk
 from ._stream import ConnectionLostError, Stream
 from ._waiting import Inbox, Waiter
-from .framing import Chunk
 from .v1.service_pb2 import MOVE_STOPPING, Cancel, SessionRequest, SessionResponse
 
 # Chunks of an upload that may wait to be sent. This bounds the memory that one takes.
@@ -58,9 +58,9 @@ class Session:
         """Send a request and the `chunks` of its upload, `store` those of its download, and return the last reply."""
         stream, inbox, is_over = self.stream, waiter.open_inbox(), False
 
-        def receive(reply: SessionResponse | Exception, chunk: Chunk) -> None:
-            if store and chunk and not is_over:
-                store(chunk)
+        def receive(reply: SessionResponse | Exception) -> None:
+            if store and not is_over and not isinstance(reply, Exception):
+                store(reply.download.chunk)
             if isinstance(reply, Exception) or not reply.more:
                 inbox.put(reply)
                 if is_over:

@@ -8,17 +8,16 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 
-from . import errors, framing, wire
+from . import errors, wire
 from ._endpoint import Endpoint
+from ._framing import Chunk, with_chunk
 from ._waiting import Inbox
 from .v1.service_pb2 import MOVE_UNSPECIFIED, SessionRequest, SessionResponse
 
-# A reply, and the chunk of a download that it carries.
-Receiver: TypeAlias = Callable[[SessionResponse | Exception, framing.Chunk], None]
 # Trying again at once would meet the same answer.
 _REFUSALS = {
     grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDenied,
@@ -40,7 +39,7 @@ class Stream:
         self.has_answered = False
         self.spent_at = 0.0  # Once it is of no more use for new calls: when that came about.
         self.move = MOVE_UNSPECIFIED
-        self.receivers: dict[int, Receiver] = {}
+        self.receivers: dict[int, Callable[[SessionResponse | Exception], None]] = {}
         # Filled by finalizers, which may run on any thread at any time, so these take no lock.
         self.freed_handles: collections.deque[int] = collections.deque()
         self.freed_executables: collections.deque[str] = collections.deque()
@@ -65,7 +64,7 @@ class Stream:
             self.hang_up()
             assert self.failure
             for receiver in list(self.receivers.values()):
-                receiver(self.failure, b"")
+                receiver(self.failure)
 
     def _read(self, channel: grpc.Channel, endpoint: Endpoint) -> Exception:
         """Returns why the stream ended."""
@@ -85,10 +84,10 @@ class Stream:
 
     def _deliver(self, data: bytes) -> bool:
         """gRPC parses a reply on the thread that received it. Handing it on from there spares a change of threads."""
-        reply, chunk = framing.read_download(data)
+        reply = SessionResponse.FromString(data)
         self.has_answered, self.move = True, reply.move
         if receiver := self.receivers.get(reply.id):
-            receiver(reply, chunk)
+            receiver(reply)
         else:
             self.discard(reply)
         return True
@@ -104,13 +103,13 @@ class Stream:
             if sender:
                 sender.put(None)
 
-    def send(self, request: SessionRequest, chunk: framing.Chunk | None = None, sender: Inbox | None = None) -> None:
+    def send(self, request: SessionRequest, chunk: Chunk | None = None, sender: Inbox | None = None) -> None:
         """`chunk` is the next part of an upload. `sender` gets None once the request has left."""
         if self.freed_handles:
             _drain(self.freed_handles, request.free.handles)
         if self.freed_executables:
             _drain(self.freed_executables, request.free.executable_ids)
-        data = request.SerializeToString() if chunk is None else framing.write_upload(request, chunk)
+        data = request.SerializeToString() if chunk is None else with_chunk(request, chunk)
         request.ClearField("free")  # The request may be sent again.
         if len(data) > wire.MAX_MESSAGE_BYTES:
             raise errors.Overloaded(f"the request has {len(data)} bytes, over the limit of {wire.MAX_MESSAGE_BYTES}")

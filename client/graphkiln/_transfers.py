@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import wire
+from ._framing import Chunk
 from ._session import Session
 from ._waiting import Waiter
-from .framing import Chunk
 from .types import DataType
 from .v1 import graph_pb2
 from .v1.service_pb2 import DownloadRequest, SessionRequest, UploadRequest
