@@ -3,75 +3,136 @@
 import contextlib
 import ctypes
 import gc
-import logging
+import inspect
 import os
+import resource
 import signal
 import sys
 import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import platformdirs
 import typer
 
 from graphkiln.errors import Error, InvalidArguments
-from graphkiln_kernels.cpu.target import runnable_targets
+from graphkiln_kernels.cpu.target import Target, runnable_targets
 
+from . import flags
+from .runtime.limits import Limits
 from .runtime.registry import Registry
-from .service.server import is_local, listening
+from .service import logs
+from .service.server import Server
+from .service.settings import Settings
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 PARENT_POLL_SECONDS = 0.1
-CACHE_FOLDER = platformdirs.user_cache_path("graphkiln")
+# A native call cannot be interrupted, and must not keep a server that has stopped from exiting.
+EXIT_SECONDS = 4
 # glibc's M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_ARENA_MAX. Freed tensors and chunks then stay in
 # one heap, where the next call, on whichever thread, finds pages that are already mapped.
 MALLOC_SETTINGS = {-3: 32 << 20, -1: 128 << 20, -8: 1}
+_MODELS = typer.Argument(
+    envvar="GRAPHKILN_MODELS",
+    metavar="[NAME=]MODEL",
+    help="Files or folders of models to serve by name. Options follow commas: a.onnx,engine=gpu,fpmath_mode=bf16",
+)
 
 
-@app.command()
 def serve(
-    listen: Annotated[
-        str, typer.Option(envvar="GRAPHKILN_LISTEN", help="HOST:PORT or unix:PATH. Port 0 picks a free one.")
-    ] = "127.0.0.1:50051",
-    cache_dir: Annotated[
-        Path, typer.Option(envvar="GRAPHKILN_CACHE_DIR", help="Where executables are kept between runs.")
-    ] = CACHE_FOLDER,
-    threads: Annotated[
-        int, typer.Option(envvar="GRAPHKILN_THREADS", min=1, max=1024, help="Threads for one execution.")
-    ] = len(os.sched_getaffinity(0)),
-    target: Annotated[
-        str | None, typer.Option(envvar="GRAPHKILN_TARGET", help="The instruction set, if not the CPU's best.")
-    ] = None,
-    insecure: Annotated[
-        bool, typer.Option("--insecure", envvar="GRAPHKILN_INSECURE", help="Allow an address that other hosts reach.")
-    ] = False,
+    models: Annotated[list[str] | None, _MODELS] = None,
     parent: Annotated[int | None, typer.Option(hidden=True)] = None,
+    **values: Any,
 ) -> None:
-    """Run a graphkiln server until it is interrupted."""
-    logging.basicConfig(format="graphkiln: %(levelname)s: %(message)s")
-    for setting in MALLOC_SETTINGS.items():
-        ctypes.CDLL(None).mallopt(*setting)
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+    """Run a graphkiln server until it is interrupted.
+
+    Each flag is also an environment variable: --cache-dir is GRAPHKILN_CACHE_DIR.
+    """
+    settings, limits = flags.read(values)
+    logs.configure(settings.log_level, settings.log_format)
+    _tune_process()
     try:
-        targets = runnable_targets()
-        if not targets or (target and target not in targets):
-            raise InvalidArguments(f"this CPU cannot run {target or 'any target'}; it runs: {', '.join(targets)}")
-        if not is_local(listen) and not insecure:
-            raise InvalidArguments(f"anyone who reaches {listen} could use this server; pass --insecure to allow that")
-        registry = Registry(targets[target or next(iter(targets))], threads, cache_dir)
-        with contextlib.closing(registry), listening(listen, registry) as address:
-            print(f"graphkiln is listening on {address}", flush=True)
-            registry.warm_up()
-            gc.freeze()
-            # Asking works however the parent dies, and whichever of its threads or children remain.
-            while not stop.wait(PARENT_POLL_SECONDS if parent else None) and os.getppid() == parent:
-                pass
+        if parent is None:
+            _run(settings, limits, models or (), None)
+        else:
+            _run(settings.embedded(), limits, (), parent)
+            # The parent made this folder for the socket, and may have died without removing it.
+            with contextlib.suppress(OSError):
+                Path(settings.listen.removeprefix("unix:")).parent.rmdir()
     except Error as error:
         sys.exit(f"graphkiln: {error}")
-    if parent is not None:
-        # The parent made this folder for the socket, and may have died without removing it.
-        with contextlib.suppress(OSError):
-            Path(listen.removeprefix("unix:")).parent.rmdir()
+
+
+def _tune_process() -> None:
+    for setting in MALLOC_SETTINGS.items():
+        ctypes.CDLL(None).mallopt(*setting)
+    # Each client takes a file descriptor, and the usual soft limit is 1024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+def _run(settings: Settings, limits: Limits, models: Sequence[str], parent: int | None) -> None:
+    if not models and (settings.compile_only or not settings.client_compiles):
+        raise InvalidArguments("--compile-only and --no-client-compiles need at least one model")
+    _on_signals(lambda: sys.exit(1))  # There is nothing to drain yet.
+    with contextlib.ExitStack() as cleanup:
+        registry = Registry(_target(settings.target), settings.threads, settings.cache_dir, limits)
+        cleanup.callback(registry.close)
+        if settings.compile_only:
+            _load(models, settings, registry)
+            return
+        server = Server(settings, registry)
+        cleanup.callback(server.stop)
+        cleanup.callback(_exit_soon)
+        if parent is None:
+            server.add_standard_services()
+        server.add_observers()
+        if models:
+            _load(models, settings, registry)
+        stop, hurry = threading.Event(), threading.Event()
+        _on_signals(lambda: (hurry if stop.is_set() else stop).set())
+        print(f"graphkiln is listening on {server.start()}", flush=True)
+        for purpose, address in server.other_addresses.items():
+            print(f"graphkiln serves {purpose} on {address}", flush=True)
+        registry.warm_up()
+        gc.freeze()
+        # Asking works however the parent dies, and whichever of its threads or children remain.
+        while not stop.wait(PARENT_POLL_SECONDS if parent else None) and os.getppid() == parent:
+            pass
+        server.drain(hurry.is_set)
+
+
+def _target(name: str | None) -> Target:
+    targets = runnable_targets()
+    if not targets or (name and name not in targets):
+        raise InvalidArguments(f"this CPU cannot run {name or 'any target'}; it runs: {', '.join(targets)}")
+    return targets[name or next(iter(targets))]
+
+
+def _load(models: Sequence[str], settings: Settings, registry: Registry) -> None:
+    from .service.models.watcher import Watcher  # noqa: PLC0415 - an embedded server has no time for it
+
+    defaults = {"engine": settings.engine} | ({"fpmath_mode": settings.fpmath_mode} if settings.fpmath_mode else {})
+    watcher = Watcher(models, defaults, registry)
+    watcher.load_all()
+    _ = registry.team  # So that the first call finds it ready, and a cache that is filled for an image has it.
+    if settings.reload_seconds:
+        threading.Thread(target=watcher.watch, args=[settings.reload_seconds], name="models", daemon=True).start()
+
+
+def _on_signals(action: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: action())
+
+
+def _exit_soon() -> None:
+    timer = threading.Timer(EXIT_SECONDS, os._exit, [1])
+    timer.daemon = True
+    timer.start()
+
+
+# typer reads the signature, in which the flags take the place of `values`.
+*_own, _ = inspect.signature(serve).parameters.values()
+serve.__signature__ = inspect.Signature([*_own, *flags.parameters()])  # type: ignore[attr-defined]
+app.command()(serve)

@@ -13,6 +13,7 @@ from graphkiln.v1 import service_pb2 as messages
 from ..compiler.job import Bound, Request
 from ..compiler.partition import partition
 from ..compiler.ports import resolved
+from ..runtime.catalog import name_in
 from ..runtime.executable import Executable
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
@@ -42,7 +43,7 @@ class Operations:
             return messages.CompileResponse(missing_constants=error.digests)
         del held
         self.holdings.pin(executable)
-        return messages.CompileResponse(compiled=_encode_executable(executable))
+        return messages.CompileResponse(compiled=encode_executable(executable))
 
     def _name_by_content(self, tensor: graph_pb2.Tensor) -> object:
         """Rewrites the message. Returns what keeps the content alive."""
@@ -54,7 +55,12 @@ class Operations:
         return self.registry.share_constant(tensor.sha256, array.buffer)
 
     def query(self, request: messages.QueryRequest) -> messages.QueryResponse:
-        return messages.QueryResponse(compiled=_encode_executable(self.registry.find(request.executable_id)))
+        if not name_in(key := request.executable_id):
+            return messages.QueryResponse(compiled=encode_executable(self.registry.find(key)))
+        model = self.registry.catalog.find(key)
+        response = messages.QueryResponse(compiled=encode_executable(model.executable))
+        response.compiled.id = model.id
+        return response
 
     def describe(self, request: messages.DescribeRequest) -> messages.DescribeResponse:
         registry = self.registry
@@ -62,6 +68,7 @@ class Operations:
             target=registry.target.name,
             threads=registry.threads,
             resident_tensors=len(self.holdings),
+            models=sorted(registry.catalog.models),
             compiles=registry.counts["compiles"],
             disk_loads=registry.counts["disk_loads"],
             uploaded_bytes=registry.counts["uploaded_bytes"],
@@ -84,7 +91,7 @@ def _compile_request(request: messages.CompileRequest) -> Request:
     )
 
 
-def _encode_executable(executable: Executable) -> graph_pb2.CompiledPartition:
+def encode_executable(executable: Executable) -> graph_pb2.CompiledPartition:
     plan, signature = executable.plan, executable.code.signature
     assert signature is not None
     ports = {port.id: port for port in (*plan.inputs, *plan.outputs)}

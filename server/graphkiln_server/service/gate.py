@@ -1,0 +1,86 @@
+"""What every call meets first, before any of its messages is read: its token is checked, and it needs a thread.
+
+A stream keeps its thread while it is open. Refusals and health checks have threads of their own, so
+they are answered however many clients there are.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import grpc
+
+from graphkiln.errors import Error
+
+from ..runtime.limits import Limits
+from .journal import Journal
+from .methods import abort, entry_for
+from .security import Security
+
+HEALTH_CHECKS = (
+    "/grpc.health.v1.Health/",
+    "/inference.GRPCInferenceService/ServerLive",
+    "/inference.GRPCInferenceService/ServerReady",
+)
+HEALTH_THREADS = 64
+REFUSING_THREADS = 2
+T = TypeVar("T")
+
+
+class Pool(ThreadPoolExecutor):
+    """It knows how many tasks it has. Threads start as they are needed."""
+
+    def __init__(self, size: int, name: str) -> None:
+        super().__init__(size, name)
+        self.tasks: set[Future[Any]] = set()
+
+    def submit(self, task: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        self.tasks.add(future := super().submit(task, *arguments, **keywords))
+        future.add_done_callback(self.tasks.discard)
+        return future
+
+
+def _moved(handler: Any, shape: str, pool: ThreadPoolExecutor) -> Any:
+    """The same handler, to be run on another pool than the server's."""
+    behavior = getattr(handler, shape)
+    moved = functools.wraps(behavior)(functools.partial(behavior))
+    moved.experimental_thread_pool = pool  # type: ignore[attr-defined]
+    make = getattr(grpc, f"{shape}_rpc_method_handler")
+    return make(moved, handler.request_deserializer, handler.response_serializer)
+
+
+class Gate(grpc.ServerInterceptor):
+    """gRPC calls it on one thread, which then submits the call, so the counts cannot be overtaken."""
+
+    def __init__(self, security: Security, limits: Limits, journal: Journal) -> None:
+        self._security, self._limits, self._journal = security, limits, journal
+        self.sessions, self.calls = Pool(limits.clients, "session"), Pool(limits.calls, "call")
+        self.health = ThreadPoolExecutor(HEALTH_THREADS, "health")
+        self._refusing = ThreadPoolExecutor(REFUSING_THREADS, "refusal")
+
+    def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
+        if (handler := continuation(details)) is None:
+            return None
+        if details.method.startswith(HEALTH_CHECKS):
+            # A watch keeps no thread, and sets its own pool.
+            return handler if handler.response_streaming else _moved(handler, "unary_unary", self.health)
+        try:
+            self._security.authenticate(dict(details.invocation_metadata).get("authorization", ""))
+            if handler.stream_stream:
+                self._limits.check("clients", len(self.sessions.tasks) + 1, "the open sessions")
+                return _moved(handler, "stream_stream", self.sessions)
+            self._limits.check("calls", len(self.calls.tasks) + 1, "the plain calls under way")
+        except Error as error:
+            return self._refusal(details.method.rpartition("/")[2], error.with_traceback(None))
+        return handler
+
+    def _refusal(self, method: str, error: Error) -> Any:
+        def refuse(_: object, context: grpc.ServicerContext) -> None:
+            self._journal.end(self._journal.begin(entry_for(method, context)), error.reason, str(error))
+            abort(context, error)
+
+        # As a stream, whatever the method is, so that it waits for no message.
+        return _moved(grpc.stream_unary_rpc_method_handler(refuse), "stream_unary", self._refusing)

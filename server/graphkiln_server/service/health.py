@@ -1,0 +1,28 @@
+"""The standard health service. The unnamed service is readiness."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from graphkiln import wire
+
+LIVENESS = "liveness"
+_READINESS = ("", wire.SERVICE, "inference.GRPCInferenceService")
+
+
+class Health:
+    def __init__(self, pool: ThreadPoolExecutor) -> None:
+        self._servicer = health.HealthServicer(experimental_thread_pool=pool)
+        self._servicer.set(LIVENESS, health_pb2.HealthCheckResponse.SERVING)
+        self.set_ready(False)
+
+    def add_to(self, server: grpc.Server) -> None:
+        health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
+
+    def set_ready(self, ready: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for service in _READINESS:
+            self._servicer.set(service, statuses.SERVING if ready else statuses.NOT_SERVING)

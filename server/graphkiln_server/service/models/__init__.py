@@ -1,0 +1,1 @@
+"""Named models: where their files are, how one is loaded, and keeping them current."""
