@@ -1,66 +1,30 @@
 """The `graphkiln` command."""
 
 import io
-import os
 import sys
-from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from ._embedded import server_command
-from .commands.run import run_model
 from .errors import Error
+from .printing import printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-Address = Annotated[str | None, typer.Option(help="A running server, instead of a private one.")]
-
-
-@app.callback()
-def graphkiln() -> None:
-    """A graph compiler behind a gRPC API."""
-
-
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
-def serve(context: typer.Context) -> None:
-    """Run a server."""
-    # The server parses its own flags, so that this package needs nothing from it.
-    command = server_command(context.args)
-    os.execv(command[0], command)
-
-
-@app.command()
-def run(
-    model: Annotated[Path, typer.Argument(help="An ONNX model, or a oneDNN graph dump ending in .json.")],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Argument(help="NAME=FILE.npy, a FILE.npz keyed by name, or FILE.npy if the model has one input."),
-    ] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The .npz file to write.")] = None,
-    address: Address = None,
-) -> None:
-    """Run a model once, print a line about each output, and save the outputs if asked."""
-    run_model(model, inputs or [], output, address)
-
-
-@app.command()
-def demo(
-    sentences: Annotated[list[str] | None, typer.Argument(help="What to compare, instead of the samples.")] = None,
-    address: Address = None,
-) -> None:
-    """Fetch MiniLM from the model hub, embed some sentences, and print their similarities and the timings."""
-    from .commands.demo import SENTENCES, embed_and_compare  # noqa: PLC0415 - the hub's client is slow to import
-
-    embed_and_compare(sentences or SENTENCES, address)
+_COMMAND_LINE_PACKAGES = ("jinja2", "rich", "typer")
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name in a model may be one that the locale cannot spell.
     try:
+        from .commands.app import app  # noqa: PLC0415 - the thin client may lack what it imports
+
         app(prog_name="graphkiln")
-    except Error as error:
-        sys.exit(f"graphkiln: {error}")
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        extra = "cli" if package in _COMMAND_LINE_PACKAGES else "onnx" if package == "onnx" else None
+        remedy = f"install graphkiln-client with its `{extra}` extra" if extra else "install the whole of graphkiln"
+        sys.exit(f"graphkiln: this needs the package {package}; {remedy}")
+    except (Error, OSError, MemoryError) as error:
+        sys.exit("graphkiln: " + "\n".join(map(printable, (str(error) or "out of memory").split("\n"))))
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

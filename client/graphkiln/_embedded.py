@@ -21,14 +21,14 @@ STOP_SECONDS = 5
 LONGEST_TEMPORARY_FOLDER = 80
 
 
-def server_command(arguments: Sequence[str]) -> list[str]:
+def server_command(arguments: Sequence[str], module: str = SERVER_PACKAGE) -> list[str]:
     if importlib.util.find_spec(SERVER_PACKAGE) is None:
         raise Unavailable(
             "only graphkiln's client is installed here: give the address of a running server, "
             "or `pip install graphkiln` (Linux, Python 3.11 or newer) to have a server too"
         )
     # -P keeps files in the working directory from standing in for the server's modules.
-    return [sys.executable, "-P", "-m", SERVER_PACKAGE, *arguments]
+    return [sys.executable, "-P", "-m", module, *arguments]
 
 
 class EmbeddedServer:

@@ -12,7 +12,8 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Padding, Tokenizer, Truncation
 
-from .. import InvalidFile, connect, load
+from .. import InvalidFile, load
+from .models import Server
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 LONGEST_INPUT = 512
@@ -31,7 +32,7 @@ def _timed(step: str) -> Iterator[None]:
     print(f"{step:<44}{(time.perf_counter() - started) * 1e3:9.1f} ms")
 
 
-def embed_and_compare(sentences: Sequence[str], address: str | None) -> None:
+def embed_and_compare(sentences: Sequence[str], server: Server) -> None:
     try:
         model_file, tokenizer_file = (
             hf_hub_download(REPOSITORY, name) for name in ("onnx/model.onnx", "tokenizer.json")
@@ -46,8 +47,8 @@ def embed_and_compare(sentences: Sequence[str], address: str | None) -> None:
         "token_type_ids": np.array([text.type_ids for text in encoded], np.int64),
     }
 
-    with _timed(f"Connect to {address or 'a private server'}"):
-        client = connect(address)
+    with _timed(f"Connect to {server.address or 'a private server'}"):
+        client = server.connect()
     with client:
         with _timed(f"Load {REPOSITORY}"):
             graph = load(model_file)
@@ -60,11 +61,11 @@ def embed_and_compare(sentences: Sequence[str], address: str | None) -> None:
             tokens = model.run(inputs)["last_hidden_state"]
         seconds = statistics.median(timeit.repeat(lambda: model.run(inputs), number=1, repeat=30))
         print(f"{'Later runs, with the gRPC call':<44}{seconds * 1e3:9.1f} ms")
-        server = client.describe()
+        about = client.describe()
     print(
-        f"\n{len(graph.ops)} ops in {len(partitions)} partition became {len(model.kernels)} {server.target} kernels "
-        f"({'compiled now' if server.compiles > compiles else 'from the cache'}), "
-        f"run on {tokens.shape[0]} x {tokens.shape[1]} tokens by {server.threads} threads.\n"
+        f"\n{len(graph.ops)} ops in {len(partitions)} partition became {len(model.kernels)} {about.target} kernels "
+        f"({'compiled now' if about.compiles > compiles else 'from the cache'}), "
+        f"run on {tokens.shape[0]} x {tokens.shape[1]} tokens by {about.threads} threads.\n"
     )
 
     embeddings = (tokens * inputs["attention_mask"][..., None]).sum(axis=1)

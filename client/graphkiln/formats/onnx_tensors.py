@@ -95,7 +95,8 @@ class Storage:
     def _locate(self, location: str, subject: str) -> Path:
         """A model must not be able to read whatever file it likes, and send it to a server."""
         if self._folder is None:
-            raise InvalidFile(f"{subject} cannot be found for a model in memory; give its `folder`")
+            remedy = "give its `folder` to `graphkiln.load`, or save it with its weights inside"
+            raise InvalidFile(f"{subject} cannot be found for a model in memory; {remedy}")
         if Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts:
             raise InvalidFile(f"{subject} is refused, as it is not a relative path inside the model's folder")
         file = _followed(self._folder / location)

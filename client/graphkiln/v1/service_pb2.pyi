@@ -1,3 +1,4 @@
+from graphkiln.v1 import explain_pb2 as _explain_pb2
 from graphkiln.v1 import graph_pb2 as _graph_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -41,12 +42,16 @@ class PartitionResponse(_message.Message):
     def __init__(self, partitions: _Optional[_Iterable[_Union[_graph_pb2.Partition, _Mapping]]] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
-    __slots__ = ("graph", "ports")
+    __slots__ = ("graph", "ports", "onnx_model", "onnx_handle")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     PORTS_FIELD_NUMBER: _ClassVar[int]
+    ONNX_MODEL_FIELD_NUMBER: _ClassVar[int]
+    ONNX_HANDLE_FIELD_NUMBER: _ClassVar[int]
     graph: _graph_pb2.Graph
     ports: _containers.RepeatedCompositeFieldContainer[_graph_pb2.LogicalTensor]
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., ports: _Optional[_Iterable[_Union[_graph_pb2.LogicalTensor, _Mapping]]] = ...) -> None: ...
+    onnx_model: bytes
+    onnx_handle: int
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., ports: _Optional[_Iterable[_Union[_graph_pb2.LogicalTensor, _Mapping]]] = ..., onnx_model: _Optional[bytes] = ..., onnx_handle: _Optional[int] = ...) -> None: ...
 
 class CompileResponse(_message.Message):
     __slots__ = ("compiled", "missing_constants")
@@ -69,7 +74,7 @@ class QueryResponse(_message.Message):
     def __init__(self, compiled: _Optional[_Union[_graph_pb2.CompiledPartition, _Mapping]] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ("executable_id", "inputs", "keep", "into", "donate", "strided", "keep_donated")
+    __slots__ = ("executable_id", "inputs", "keep", "into", "donate", "strided", "keep_donated", "explain")
     class IntoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +89,7 @@ class ExecuteRequest(_message.Message):
     DONATE_FIELD_NUMBER: _ClassVar[int]
     STRIDED_FIELD_NUMBER: _ClassVar[int]
     KEEP_DONATED_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     executable_id: str
     inputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
     keep: _containers.RepeatedScalarFieldContainer[int]
@@ -91,15 +97,18 @@ class ExecuteRequest(_message.Message):
     donate: _containers.RepeatedScalarFieldContainer[int]
     strided: bool
     keep_donated: bool
-    def __init__(self, executable_id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[int]] = ..., into: _Optional[_Mapping[int, int]] = ..., donate: _Optional[_Iterable[int]] = ..., strided: _Optional[bool] = ..., keep_donated: _Optional[bool] = ...) -> None: ...
+    explain: _explain_pb2.ExplainOptions
+    def __init__(self, executable_id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[int]] = ..., into: _Optional[_Mapping[int, int]] = ..., donate: _Optional[_Iterable[int]] = ..., strided: _Optional[bool] = ..., keep_donated: _Optional[bool] = ..., explain: _Optional[_Union[_explain_pb2.ExplainOptions, _Mapping]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
-    __slots__ = ("outputs", "missing_constants")
+    __slots__ = ("outputs", "missing_constants", "explanation")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     MISSING_CONSTANTS_FIELD_NUMBER: _ClassVar[int]
+    EXPLANATION_FIELD_NUMBER: _ClassVar[int]
     outputs: _containers.RepeatedCompositeFieldContainer[_graph_pb2.Tensor]
     missing_constants: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., missing_constants: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    explanation: _explain_pb2.Explanation
+    def __init__(self, outputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., missing_constants: _Optional[_Iterable[bytes]] = ..., explanation: _Optional[_Union[_explain_pb2.Explanation, _Mapping]] = ...) -> None: ...
 
 class UploadRequest(_message.Message):
     __slots__ = ("tensor", "constant", "chunk")

@@ -60,8 +60,10 @@ def compile_request(request: Request, backend: Backend, observe: Observer = lamb
     return Compiled(pickle.dumps(job), *_compile(job, None, frozenset(), backend, observe), signature)
 
 
-def compile_variant(job: bytes, example: Example | None, donated: frozenset[int], backend: Backend) -> Compiled:
-    return Compiled(job, *_compile(pickle.loads(job), example, donated, backend, lambda *_: None))
+def compile_variant(
+    job: bytes, example: Example | None, donated: frozenset[int], backend: Backend, observe: Observer = lambda *_: None
+) -> Compiled:
+    return Compiled(job, *_compile(pickle.loads(job), example, donated, backend, observe))
 
 
 def _compile(

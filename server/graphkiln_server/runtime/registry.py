@@ -62,7 +62,7 @@ class Registry:
         self.counts: collections.Counter[str] = collections.Counter()
         self.catalog = Catalog()
         self._version = _compiler_version()
-        self._disk, self._workers = DiskCache(cache_folder), Workers(threads)
+        self._disk, self.workers = DiskCache(cache_folder), Workers(threads)
         self._lock = threading.Lock()
         self._key_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
         # Whatever a session or a call holds is in these, so it is never evicted and never held twice.
@@ -97,7 +97,7 @@ class Registry:
             with self._only_one(key := self.key_of(self.cpu, b"support")):
                 if self._team is None:
                     if (cached := self._disk.read(key)) is None:
-                        self._disk.write(key, support := self._workers.compile_support(self.cpu.backend))
+                        self._disk.write(key, support := self.workers.compile_support(self.cpu.backend))
                     self._team = Team(cached[0] if cached else support, self.threads)
         return self._team
 
@@ -156,7 +156,7 @@ class Registry:
         with self._lock:
             code = self._waiting.pop(key, None)
         if code is None:
-            code = self._workers.compile(engine, *task)
+            code = self.workers.compile(engine, *task)
             self.counts["compiles"] += 1
         plan = code.plan
         blobs = [blob for blob in (*plan.main.constants, *plan.setup.constants) if blob.data is None]
@@ -186,6 +186,6 @@ class Registry:
         return {blob.digest: self.share_constant(blob.digest, b) for blob, b in zip(blobs, buffers, strict=True)}
 
     def close(self) -> None:
-        self._workers.close()
+        self.workers.close()
         if self._team:
             self._team.close()

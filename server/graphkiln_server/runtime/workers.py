@@ -68,13 +68,13 @@ class Workers:
 
     def compile(self, engine: Engine, task: Callable[..., Compiled], *arguments: Any) -> Code:
         """`task` is one of the pipeline's entry points, which take the backend last."""
-        compiled: Compiled = self._run(task, *arguments, engine.backend)
+        compiled: Compiled = self.run(task, *arguments, engine.backend)
         assembled = self._assemble(list(compiled.sources.values()), engine.backend)
         objects = dict(zip(compiled.sources, assembled, strict=True))
         return Code(engine.name, compiled.job, compiled.plan, objects, compiled.signature)
 
     def compile_support(self, backend: CpuBackend) -> list[bytes]:
-        return self._assemble(self._run(emit_support, backend.target), backend)
+        return self._assemble(self.run(emit_support, backend.target), backend)
 
     def _assemble(self, sources: list[str], backend: Backend) -> list[bytes]:
         if not sources:
@@ -82,11 +82,11 @@ class Workers:
         count = min(self._count, len(sources))
         with ThreadPoolExecutor(count) as threads:
             shares = list(
-                threads.map(lambda start: self._run(_object_codes, sources[start::count], backend), range(count))
+                threads.map(lambda start: self.run(_object_codes, sources[start::count], backend), range(count))
             )
         return [shares[number % count][number // count] for number in range(len(sources))]
 
-    def _run(self, task: Callable[..., Any], *arguments: Any) -> Any:
+    def run(self, task: Callable[..., Any], *arguments: Any) -> Any:
         try:
             with self._room:
                 with self._starting:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from graphkiln import wire
 from graphkiln.errors import InvalidArguments
 from graphkiln.v1.service_pb2 import ExecuteRequest, ExecuteResponse
@@ -10,6 +12,7 @@ from ..runtime.call import Call
 from ..runtime.cancellation import Cancellation
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
+from .explanation import explanation
 from .transfers import decode_tensor
 
 
@@ -32,11 +35,15 @@ class Execution:
         if self._into and len(set(self._into.values())) < len(self._into):
             raise InvalidArguments("two outputs cannot be stored in one resident tensor")
         self._call = Call(registry, executable, inputs, self._donated)
-        self.expected_seconds = self._call.expected_seconds
+        self._subject = (registry, executable, inputs) if request.HasField("explain") else None
+        self.expected_seconds = math.inf if self._subject else self._call.expected_seconds
 
     def run(self, cancellation: Cancellation, response: ExecuteResponse) -> None:
         response.SetInParent()
         try:
+            if self._subject:
+                response.explanation.CopyFrom(explanation(*self._subject, self._request.explain, cancellation))
+                return
             values = self._call.run(cancellation)
         except MissingConstantsError as error:
             response.missing_constants.extend(error.digests)

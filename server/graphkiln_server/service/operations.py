@@ -17,6 +17,7 @@ from ..runtime.catalog import name_in
 from ..runtime.executable import Executable
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
+from . import onnx_files
 from .transfers import decode_tensor, header
 
 
@@ -30,6 +31,7 @@ class Operations:
 
     def compile(self, request: messages.CompileRequest) -> messages.CompileResponse:
         engine = self.registry.engine("gpu:0" if Engine(request.graph.engine_kind) is Engine.gpu else "cpu")
+        originals = onnx_files.unpack(request, self.registry, self.holdings) if request.WhichOneof("onnx") else []
         # However a constant came, the key names it by its content.
         held = [
             self._name_by_content(tensor)
@@ -42,6 +44,7 @@ class Operations:
         except MissingConstantsError as error:
             return messages.CompileResponse(missing_constants=error.digests)
         del held
+        onnx_files.keep(executable, originals)
         self.holdings.pin(executable)
         return messages.CompileResponse(compiled=encode_executable(executable))
 

@@ -1,0 +1,102 @@
+"""`graphkiln explain`: asks the server, and gathers the answers into one report for text, JSON or a page."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import Client, DataType, Error, Graph, Op, OpKind, Partition
+from .._explanation import explain
+from ..v1.explain_pb2 import ExplainedStage, ExplainedStep, ExplainOptions
+from . import explain_page, explain_text, inputs, terminal
+from .machine import measure_limits
+from .models import Model
+
+PROFILE_SECONDS = 1.0
+Limits = Mapping[str, float | None]
+
+
+def explain_model(model: Model, profile: bool, ir: bool, assembly: bool, html: Path | None, as_json: bool) -> None:
+    options = ExplainOptions(ir=ir, assembly=assembly, profile_seconds=PROFILE_SECONDS * profile)
+    with model.writing(html) as page, model.server.connect() as client:
+        report = _report(client, model, options)
+        if page:
+            page.write(explain_page.render(report).encode(errors="backslashreplace"))
+    (terminal.as_json if as_json else explain_text.show)(report)
+
+
+def _report(client: Client, model: Model, options: ExplainOptions) -> dict[str, Any]:
+    ops = {op.id: op for op in _all_ops(model.graph)} if model.graph else {}
+    parts = client.partition(model.graph) if model.graph else []
+    parts = [part for part in parts if ops[part.op_ids[0]].kind is not OpKind.End]
+    limits: dict[str, float | None] = {}
+
+    def compiled(part: Partition | None) -> dict[str, Any]:
+        executable, feed = model.compile(client, part)
+        with model.doubting(feed), terminal.waiting("Profiling" if options.profile_seconds else "Explaining"):
+            explanation = explain(executable, feed, options)
+            if options.profile_seconds and not limits:
+                limits.update(measure_limits(client))
+        names = {port.id: str(port.key) for port in (*executable.inputs.values(), *executable.outputs.values())}
+        return {
+            "partition": part and part.id,
+            "inputs": {str(key): inputs.described(array) for key, array in feed.items()},
+            "outputs": {str(key): str(port) for key, port in executable.outputs.items()},
+            "timed_runs": explanation.timed_runs,
+            "stages": [_stage(stage, ops, names, limits) for stage in explanation.stages],
+        }
+
+    partitions = [
+        {"id": part.id, "supported": part.is_supported, "ops": Counter(str(ops[n].kind) for n in part.op_ids)}
+        for part in parts
+    ]
+    executables = [compiled(None)] if all(part.is_supported for part in parts) else []
+    for part, entry in zip(parts, partitions, strict=True) if not executables else ():
+        try:
+            executables += [compiled(part)] if part.is_supported else []
+        except Error as error:  # Its inputs may come from an op that nothing here understands.
+            entry["problem"] = str(error)
+    return {**model.describe(client), "partitions": partitions, "limits": limits, "executables": executables}
+
+
+def _all_ops(graph: Graph) -> Iterator[Op]:
+    for op in graph.ops:
+        yield op
+        for body in op.bodies().values():
+            yield from _all_ops(body)
+
+
+def _stage(stage: ExplainedStage, ops: Mapping[int, Op], names: Mapping[int, str], limits: Limits) -> dict[str, Any]:
+    return {
+        "runs": stage.runs,
+        "arena_bytes": stage.arena_bytes,
+        "constant_bytes": stage.constant_bytes,
+        "steps": [_step(step, ops, names, limits) for step in stage.steps],
+        "ir": {listing.name: listing.text for listing in stage.ir},
+        "assembly": {listing.name: listing.text for listing in stage.assembly},
+    }
+
+
+def _step(step: ExplainedStep, ops: Mapping[int, Op], names: Mapping[int, str], limits: Limits) -> dict[str, Any]:
+    def ports(numbers: Sequence[int]) -> list[str]:
+        return [names[number] for number in numbers if number in names]
+
+    def op(number: int) -> dict[str, Any]:
+        known = ops.get(number)  # A served model's graph is not at hand.
+        return {"id": number, "kind": str(known.kind) if known else f"op {number}", "name": known.name if known else ""}
+
+    return {
+        "kernel": step.kernel,
+        "ops": [op(number) for number in sorted(step.op_ids)],
+        "result": step.result,
+        "layout": step.layout,
+        "after": list(step.after),
+        "inputs": ports(step.inputs),
+        "outputs": ports(step.outputs),
+        "operations": step.operations,
+        "bytes": step.bytes,
+        "seconds": step.seconds if limits else None,
+        "peak": limits.get("int8" if DataType(step.product_type) in (DataType.s8, DataType.u8) else "f32"),
+    }

@@ -1,0 +1,26 @@
+"""Flags that several commands share, written once as the fields of a dataclass."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer sees each field of a dataclass parameter as a flag, and the command is given the dataclass."""
+    own = inspect.signature(command, eval_str=True).parameters
+    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if dataclasses.is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group, eval_str=True).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def gathering(**flags: Any) -> None:
+        made = {name: group(**{field: flags.pop(field) for field in fields[name]}) for name, group in groups.items()}
+        command(**flags, **made)
+
+    flat = [field for name, parameter in own.items() for field in fields.get(name, {name: parameter}).values()]
+    gathering.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return gathering
