@@ -85,8 +85,8 @@ def script_of(text):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    write_samples(tmp_path_factory.mktemp("served"))
-    with serving() as (address, _):
+    write_samples(folder := tmp_path_factory.mktemp("served"))
+    with serving(f"minilm={folder}/model.onnx") as (address, _):
         yield address
 
 

@@ -11,15 +11,9 @@ import typer
 from .._embedded import SERVER_PACKAGE, server_command
 from .inputs import Recipe
 from .models import Compiling, Model, Server
-from .options import with_groups
+from .options import STYLE, Json, with_groups
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-)
+app = typer.Typer(**STYLE)
 # The server parses these commands' flags, so that this package needs nothing from it.
 passing_on = app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False
@@ -36,7 +30,6 @@ Inputs = Annotated[
     list[str] | None,
     typer.Argument(help="NAME=FILE.npy, a FILE.npz keyed by name, or FILE.npy if the model has one input."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -67,10 +60,10 @@ def run(
     compiling: Compiling,
     server: Server,
 ) -> None:
-    """Run a model once, print a line about each output, and save the outputs if asked."""
+    """Run a model once, and summarise or save its outputs."""
     from .run import run_model
 
-    run_model(Model(model, inputs or [], server, compiling), output)
+    run_model(Model(model, inputs or [], server, compiling, output=output))
 
 
 @app.command()
@@ -94,7 +87,7 @@ def explain(
     """
     from .explain import explain_model
 
-    explain_model(Model(model, inputs or [], server, compiling, recipe), profile, ir, assembly, html, json)
+    explain_model(Model(model, inputs or [], server, compiling, recipe, html), profile, ir, assembly, json)
 
 
 @app.command()
@@ -102,7 +95,7 @@ def explain(
 def bench(
     model: Name,
     inputs: Inputs = None,
-    seconds: Annotated[float, typer.Option(min=0, max=86400, help="How long to measure each contender.")] = 3,
+    seconds: Annotated[float, typer.Option(min=0.001, max=86400, help="How long to measure each contender.")] = 3,
     concurrency: Annotated[int, typer.Option("--concurrency", "-c", min=1, max=512, help="Callers at once.")] = 1,
     resident: Annotated[bool, typer.Option("--resident", help="Keep inputs and outputs on the server.")] = False,
     compare: Annotated[
@@ -159,7 +152,7 @@ def demo(
     *,
     server: Server,
 ) -> None:
-    """Fetch MiniLM from the model hub, embed some sentences, and print their similarities."""
+    """Fetch MiniLM, and compare the meanings of some sentences."""
     from .demo import SENTENCES, embed_and_compare
 
     embed_and_compare(sentences or SENTENCES, server)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from .. import Client, DataType, Error, Graph, Op, OpKind, Partition
@@ -18,9 +17,9 @@ PROFILE_SECONDS = 1.0
 Limits = Mapping[str, float | None]
 
 
-def explain_model(model: Model, profile: bool, ir: bool, assembly: bool, html: Path | None, as_json: bool) -> None:
+def explain_model(model: Model, profile: bool, ir: bool, assembly: bool, as_json: bool) -> None:
     options = ExplainOptions(ir=ir, assembly=assembly, profile_seconds=PROFILE_SECONDS * profile)
-    with model.writing(html) as page, model.server.connect() as client:
+    with model.writing() as page, model.server.connect() as client:
         report = _report(client, model, options)
         if page:
             page.write(explain_page.render(report).encode(errors="backslashreplace"))

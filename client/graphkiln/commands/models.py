@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Any, ClassVar, Literal
 
 from typer import Option
 
@@ -20,13 +20,15 @@ from .inputs import Feed, Recipe
 
 @dataclass(frozen=True)
 class Server:
+    heading: ClassVar = "Server"
+
     address: Annotated[
         str | None,
         Option(envvar="GRAPHKILN_ADDRESS", metavar="HOST:PORT", help="A running server, instead of a private one."),
     ] = None
     token: Annotated[
         str | None,
-        Option(envvar="GRAPHKILN_TOKEN", help="Its token. Other users can see a flag, so prefer the variable."),
+        Option(envvar="GRAPHKILN_TOKEN", metavar="TOKEN", help="Its token. Other users can see a flag, so prefer the variable."),
     ] = None
     tls: Annotated[bool | None, Option(help="Encrypt, or let a token travel to another host without.")] = None
     tls_ca: Annotated[Path | None, Option(metavar="FILE", help="Encrypt, and trust only these authorities.")] = None
@@ -41,6 +43,8 @@ class Server:
 
 @dataclass(frozen=True)
 class Compiling:
+    heading: ClassVar = "Compiling"
+
     engine: Annotated[Literal["cpu", "gpu"], Option(help="What to compile for.")] = "cpu"
     fpmath_mode: Annotated[
         Literal["strict", "bf16", "f16", "tf32", "any"] | None, Option(help="The narrower arithmetic to permit.")
@@ -51,20 +55,26 @@ class Model:
     """With the arrays that were given for it. A file is read, and they are checked, before any server starts."""
 
     def __init__(
-        self, name: str, arguments: Sequence[str], server: Server, compiling: Compiling, recipe: Recipe | None = None
+        self,
+        name: str,
+        arguments: Sequence[str],
+        server: Server,
+        compiling: Compiling,
+        recipe: Recipe | None = None,
+        output: Path | None = None,
     ) -> None:
-        self.name, self.server, self.compiling, self._recipe = name, server, compiling, recipe
-        self._files = [Path(name), *(file for _, file in map(inputs.split, arguments))]
+        self.name, self.server, self.compiling, self._recipe, self._output = name, server, compiling, recipe, output
+        files = [Path(name), *(file for _, file in map(inputs.split, arguments))]
+        if output and os.path.realpath(output) in map(os.path.realpath, files):
+            raise gk.InvalidArguments(f"the outputs would replace {output}, which this run reads")
         self._given = list(inputs.read(arguments))
         self.graph: gk.Graph | None = None
         if server.address is None or os.path.exists(name):  # noqa: PTH110 - it never raises
             self.graph = gk.load(name, overridable=[name for name, _ in self._given if name is not None])
             self._accept(self.graph.ports()[0])
 
-    def writing(self, output: Path | None) -> contextlib.AbstractContextManager[IO[bytes] | None]:
-        if output and os.path.realpath(output) in map(os.path.realpath, self._files):
-            raise gk.InvalidArguments(f"the outputs would replace {output}, which this run reads")
-        return numpy_files.replacing(output) if output else contextlib.nullcontext()
+    def writing(self) -> contextlib.AbstractContextManager[IO[bytes] | None]:
+        return numpy_files.replacing(self._output) if self._output else contextlib.nullcontext()
 
     def describe(self, client: gk.Client) -> dict[str, Any]:
         """How each report starts."""

@@ -1,4 +1,4 @@
-"""Flags that several commands share, written once as the fields of a dataclass."""
+"""Flags that several commands share, each written once."""
 
 from __future__ import annotations
 
@@ -6,7 +6,17 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+import typer
+
+STYLE: dict[str, Any] = {
+    "add_completion": False,
+    "no_args_is_help": True,
+    "pretty_exceptions_enable": False,
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+}
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -14,6 +24,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     own = inspect.signature(command, eval_str=True).parameters
     groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if dataclasses.is_dataclass(p.annotation)}
     fields = {name: inspect.signature(group, eval_str=True).parameters for name, group in groups.items()}
+    for name, group in groups.items():
+        for field in fields[name].values():
+            field.annotation.__metadata__[0].rich_help_panel = group.heading
 
     @functools.wraps(command)
     def gathering(**flags: Any) -> None:

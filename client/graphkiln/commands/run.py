@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from . import inputs
 from .models import Model
 
 
-def run_model(model: Model, output: Path | None) -> None:
-    with model.writing(output) as stream, model.server.connect() as client:
+def run_model(model: Model) -> None:
+    with model.writing() as stream, model.server.connect() as client:
         executable, feed = model.compile(client)
         results = {str(key): array for key, array in executable.run(feed).items()}
         if stream:

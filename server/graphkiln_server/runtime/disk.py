@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import xxhash
 
@@ -50,10 +50,8 @@ class DiskCache:
             if not self._is_usable():
                 return None
             with path.open("rb") as file:
-                description_sum, buffers_sum, length = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
-                description = file.read(min(length, path.stat().st_size))
-                if xxhash.xxh3_128_digest(key.encode() + description) == description_sum:
-                    value, counts = pickle.loads(description)
+                if found := _description(file, path):
+                    value, counts, buffers_sum = found
                     buffers = map_together(counts, "cached weights")
                     for buffer in buffers:
                         file.readinto(buffer.bytes.data)
@@ -66,6 +64,16 @@ class DiskCache:
             pass
         except OSError as error:
             log.warning("cannot read the cache: %s", error)
+        return None
+
+    def files(self) -> list[Path]:
+        return list(self._folder.glob(f"*{SUFFIX}"))
+
+    def peek(self, path: Path) -> Any:
+        """A file's value, without its buffers, and without counting as a use. None if it is damaged or gone."""
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if self._is_usable() and (found := _description(file, path)):
+                return found[0]
         return None
 
     def write(self, key: str, value: Any, buffers: Sequence[Buffer] = ()) -> None:
@@ -91,10 +99,20 @@ class DiskCache:
             with contextlib.suppress(OSError):  # Its writer may finish meanwhile.
                 if time.time() - folder.stat().st_mtime > ABANDONED_SECONDS:
                     shutil.rmtree(folder)
-        files = sorted(((path.stat(), path) for path in self._folder.glob(f"*{SUFFIX}")), key=lambda f: -f[0].st_mtime)
+        files = sorted(((path.stat(), path) for path in self.files()), key=lambda f: -f[0].st_mtime)
         for total, (_, path) in zip(itertools.accumulate(status.st_size for status, _ in files), files, strict=True):
             if total > MAX_BYTES:
                 path.unlink(missing_ok=True)
+
+
+def _description(file: IO[bytes], path: Path) -> tuple[Any, list[int], bytes] | None:
+    """The value, and the buffers' lengths and checksum."""
+    description_sum, buffers_sum, length = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+    description = file.read(min(length, path.stat().st_size))
+    if xxhash.xxh3_128_digest(path.stem.encode() + description) != description_sum:
+        return None
+    value, counts = pickle.loads(description)
+    return value, counts, buffers_sum
 
 
 def _checksum(buffers: Sequence[Buffer]) -> bytes:

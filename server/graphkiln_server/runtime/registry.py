@@ -59,6 +59,7 @@ def _compiler_version() -> bytes:
 class Registry:
     def __init__(self, target: Target, threads: int, cache_folder: Path, limits: Limits = DEFAULTS) -> None:
         self.target, self.threads, self.limits = target, threads, limits
+        self.explains = True  # It takes a compile, which an operator may deny to clients.
         self.counts: collections.Counter[str] = collections.Counter()
         self.catalog = Catalog()
         self._version = _compiler_version()

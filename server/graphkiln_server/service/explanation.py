@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from graphkiln.errors import InvalidArguments
+from graphkiln.errors import InvalidArguments, PermissionDenied
 from graphkiln.v1.explain_pb2 import ExplainedStage, ExplainedStep, ExplainOptions, Explanation, Listing
 from graphkiln_kernels.ir.sizes import Size, evaluate
 
@@ -23,6 +23,8 @@ MOST_PROFILE_SECONDS = 60
 def explanation(
     registry: Registry, executable: Executable, inputs: Values, options: ExplainOptions, cancellation: Cancellation
 ) -> Explanation:
+    if not registry.explains:
+        raise PermissionDenied("this server compiles nothing for clients, and so explains nothing")
     if not 0 <= options.profile_seconds <= MOST_PROFILE_SECONDS:
         raise InvalidArguments(f"a profile may take up to {MOST_PROFILE_SECONDS} s, not {options.profile_seconds}")
     with contextlib.closing(Observation(registry, executable, inputs, cancellation)) as observation:
