@@ -28,7 +28,11 @@ class Server:
     ] = None
     token: Annotated[
         str | None,
-        Option(envvar="GRAPHKILN_TOKEN", metavar="TOKEN", help="Its token. Other users can see a flag, so prefer the variable."),
+        Option(
+            envvar="GRAPHKILN_TOKEN",
+            metavar="TOKEN",
+            help="Its token. Other users can see a flag, so prefer the variable.",
+        ),
     ] = None
     tls: Annotated[bool | None, Option(help="Encrypt, or let a token travel to another host without.")] = None
     tls_ca: Annotated[Path | None, Option(metavar="FILE", help="Encrypt, and trust only these authorities.")] = None
