@@ -1,6 +1,7 @@
 """The awaitable client, and `map` in both forms."""
 
 import asyncio
+import collections
 import inspect
 import itertools
 import threading
@@ -18,7 +19,8 @@ LOOKUP = load_model(onnx_model("(int64[n] ids) => (y) { y = Gather(table, ids) }
 def endless():
     """A graph that runs for minutes, and its inputs."""
     builder = Builder()
-    spread = builder.op("Add", np.ones((1 << 19, 1), np.float32), builder.input(np.ones(1 << 19, np.float32), ["n"]))
+    column = builder.input(np.ones((1 << 19, 1), np.float32))
+    spread = builder.op("Add", column, builder.input(np.ones(1 << 19, np.float32), ["n"]))
     builder.op("ReduceMax", builder.op("Tanh", spread), axes=[1])
     return builder.graph, builder.feed
 
@@ -138,12 +140,17 @@ def test_map_raises_a_failure_after_the_results_before_it(model, feeds, error):
         next(results)
 
 
-def test_leaving_a_map_ends_its_calls_and_frees_their_tensors(address):
+def test_an_interrupted_map_ends_its_calls_and_frees_their_tensors(address):
     graph, feed = endless()
     with gk.connect(address) as client:
-        results = client.compile(graph).map([feed | {1: np.ones(1, np.float32)}, feed, feed], keep=True, depth=2)
-        assert isinstance(next(results)[3], gk.RemoteTensor)
-        results.close()
+
+        def source():
+            yield feed | {1: np.ones(1, np.float32)}
+            yield feed
+            raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            collections.deque(client.compile(graph).map(source(), keep=True), maxlen=0)
         eventually(lambda: not any("map" in thread.name for thread in threading.enumerate()))
         eventually(lambda: client.describe().resident_tensors == 0)
 

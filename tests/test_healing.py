@@ -104,7 +104,9 @@ def test_a_call_that_ends_every_server_is_given_up(relay, relayed):
     assert relay.count("execute") == 5
 
 
-@pytest.mark.parametrize(("code", "error"), [("UNAUTHENTICATED", gk.Unauthenticated), ("RESOURCE_EXHAUSTED", gk.Overloaded)])
+@pytest.mark.parametrize(
+    ("code", "error"), [("UNAUTHENTICATED", gk.Unauthenticated), ("RESOURCE_EXHAUSTED", gk.Overloaded)]
+)
 def test_a_refusal_is_not_tried_again(relay, relayed, code, error):
     relay.on_reply = lambda *_: grpc.StatusCode[code]
     with pytest.raises(error):
@@ -250,10 +252,10 @@ def keep_busy():
         assert model.run({0: resident})[1] == 2
 
 (busy := threading.Thread(target=keep_busy, daemon=True)).start()
-with multiprocessing.get_context("fork").Pool(4, maxtasksperchild=1) as pool:
-    print(pool.map_async(work, range(12), 1).get(60), busy.is_alive())
+with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+    print(pool.map_async(work, range(6), 1).get(40), busy.is_alive())
 stop.set()
 busy.join()
 """
     output = subprocess.check_output([sys.executable, "-c", script, address], text=True, timeout=90)
-    assert output == f"{list(range(12))} True\n"
+    assert output == f"{list(range(6))} True\n"

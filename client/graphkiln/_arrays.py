@@ -74,17 +74,16 @@ def _convert(array: NDArray[Any], dtype: np.dtype[Any], label: str, *, is_typed:
     ):
         return array.astype(dtype)
     # Not every pair of narrow types has a cast, but all have one to and from these.
-    wide = np.dtype(np.float64 if from_float else np.uint64 if array.dtype.kind == "u" else np.int64)
+    wide = np.float64 if from_float else np.uint64 if array.dtype.kind == "u" else np.int64
     with np.errstate(all="ignore"):
         source = array.astype(wide, copy=False)
         result = source.astype(dtype)
-        back = result.astype(wide)
+        roughly = result.astype(np.float64)
         if from_float and to_float and not is_typed:
-            kept = np.isfinite(back) == np.isfinite(source)
+            kept = np.isfinite(roughly) == np.isfinite(source)
         else:
-            kept = ((back == source) & ((result.astype(np.float64) < 0) == (source < 0))) | (
-                np.isnan(back) & np.isnan(source)
-            )
+            # The way back alone misses a wrap around both ways, and f64 alone the last bits of a 64-bit integer.
+            kept = ((result.astype(wide) == source) & (roughly == source)) | (np.isnan(roughly) & np.isnan(source))
     if not kept.all():
         raise InvalidDataType(f"{needs}, which cannot hold its value {source[~kept].flat[0]}; {advice}")
     return result

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import grpc
-
 from . import wire
+from ._carriers import Route
 from .errors import InvalidArguments
 from .graph import checked
 
@@ -25,6 +24,10 @@ _OPTIONS = (
     *wire.CHANNEL_OPTIONS,
     # A pool of its own, so that a new channel may reach another replica, and inherits no wait before reconnecting.
     ("grpc.use_local_subchannel_pool", 1),
+    # A host that vanishes closes nothing, so only an unanswered ping tells.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
     # Where a name has many addresses, as a headless Service's does, each channel takes one at random.
     ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": True}}]})),
 )
@@ -90,7 +93,7 @@ class Endpoint:
             )
         self._token, self._tls = token, TLS() if tls is True else tls
 
-    def headers(self) -> tuple[tuple[str, str], ...]:
+    def _headers(self) -> tuple[tuple[str, str], ...]:
         if self._token is None:
             return ()
         token = checked(self._token() if callable(self._token) else self._token, str, "a token").strip()
@@ -98,13 +101,12 @@ class Endpoint:
             raise InvalidArguments("a token must be printable ASCII without spaces, and not empty")
         return (("authorization", f"Bearer {token}"),)
 
-    def open_channel(self) -> grpc.Channel:
+    def route(self) -> Route:
+        """With the token and the certificates as they are now."""
         options: list[tuple[str, Any]] = [*_OPTIONS, ("grpc.enable_http_proxy", not _is_local(self.address))]
         if not (tls := self._tls):
-            return grpc.insecure_channel(self.address, options)
+            return Route(self.address, options, self._headers(), None)
         if tls.server_name:
             options.append(("grpc.ssl_target_name_override", tls.server_name))
-        credentials = grpc.ssl_channel_credentials(
-            _read_pem(tls.ca, "CA"), _read_pem(tls.key, "key"), _read_pem(tls.certificate, "certificate")
-        )
-        return grpc.secure_channel(self.address, credentials, options)
+        pems = _read_pem(tls.ca, "CA"), _read_pem(tls.key, "key"), _read_pem(tls.certificate, "certificate")
+        return Route(self.address, options, self._headers(), pems)

@@ -10,20 +10,17 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import grpc
-
 from . import errors, wire
+from ._carriers import Carrier
 from ._endpoint import Endpoint
 from ._framing import Chunk, with_chunk
 from ._waiting import Inbox
 from .v1.service_pb2 import MOVE_UNSPECIFIED, SessionRequest, SessionResponse
 
 # Trying again at once would meet the same answer.
-_REFUSALS = {
-    grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDenied,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: errors.Overloaded,
-    grpc.StatusCode.UNAUTHENTICATED: errors.Unauthenticated,
-    grpc.StatusCode.UNIMPLEMENTED: errors.Unimplemented,
+_REFUSALS: dict[str, type[Exception]] = {
+    kind.code: kind
+    for kind in (errors.Overloaded, errors.PermissionDenied, errors.Unauthenticated, errors.Unimplemented)
 }
 
 
@@ -45,17 +42,19 @@ class Stream:
         self.freed_executables: collections.deque[str] = collections.deque()
         self._outgoing: queue.SimpleQueue[tuple[bytes, Inbox | None] | None] = queue.SimpleQueue()
         self._closing = threading.Event()
-        self._call: Any = None
+        self._carrier = Carrier()
         self._thread = threading.Thread(target=self._live, args=(locate, delay), name="graphkiln stream", daemon=True)
         self._thread.start()
 
     def _live(self, locate: Callable[[], Endpoint], delay: float) -> None:
         try:
             if not self._closing.wait(delay):
-                endpoint = locate()
+                route = locate().route()
                 del locate  # It would keep an embedded server from being collected.
-                with endpoint.open_channel() as channel:
-                    self.fail(self._read(channel, endpoint))
+                code, details = self._carrier.carry(route, self._requests(), self._deliver)
+                self.fail(
+                    _REFUSALS.get(code, ConnectionLostError)(f"the connection to {route.address} failed: {details}")
+                )
         except errors.Error as error:
             self.fail(error.with_traceback(None))
         except Exception as error:
@@ -66,31 +65,13 @@ class Stream:
             for receiver in list(self.receivers.values()):
                 receiver(self.failure)
 
-    def _read(self, channel: grpc.Channel, endpoint: Endpoint) -> Exception:
-        """Returns why the stream ended."""
-        method: Any = channel.stream_stream(f"/{wire.SERVICE}/Session", response_deserializer=self._deliver)
-        self._call = method(self._requests(), metadata=endpoint.headers())
-        if self._closing.is_set():
-            self._call.cancel()
-        try:
-            collections.deque(self._call, maxlen=0)
-        except grpc.RpcError as error:
-            error.__traceback__ = None  # It is the call itself, which this holds.
-            kind = _REFUSALS.get(error.code(), ConnectionLostError)
-            return kind(f"the connection to {endpoint.address} failed: {error.details()}")
-        finally:
-            self._call = None
-        return ConnectionLostError(f"the server at {endpoint.address} ended the connection")
-
-    def _deliver(self, data: bytes) -> bool:
-        """gRPC parses a reply on the thread that received it. Handing it on from there spares a change of threads."""
+    def _deliver(self, data: bytes) -> None:
         reply = SessionResponse.FromString(data)
         self.has_answered, self.move = True, reply.move
         if receiver := self.receivers.get(reply.id):
             receiver(reply)
         else:
             self.discard(reply)
-        return True
 
     def discard(self, reply: SessionResponse) -> None:
         """Nobody waits for this reply any longer, so free what it brought."""
@@ -134,8 +115,7 @@ class Stream:
     def close(self) -> None:
         self.fail(errors.Unavailable("the client is closed"))
         self._closing.set()
-        if call := self._call:
-            call.cancel()
+        self._carrier.cancel()
         if self._thread is not threading.current_thread():
             self._thread.join()
 
