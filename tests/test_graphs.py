@@ -41,6 +41,23 @@ def test_partitions_run_in_order_around_a_wildcard(client, random):
         client.compile(parts[1])
 
 
+def test_one_op_is_a_partition_with_no_graph(client):
+    parts = [part for kind in ("Add", "Wildcard") for part in client.partition(gk.Op(5, kind, [A, A], [B]))]
+    assert [(part.op_ids, part.is_supported, part.input_ports) for part in parts] == [
+        ((5,), True, (A,)),
+        ((5,), False, (A,)),
+    ]
+    assert parts[0].id != parts[1].id
+    assert parts[0].engine is gk.Engine.cpu
+
+
+def test_a_host_scalar_takes_a_new_python_number_on_each_call(client, random):
+    x, scale = random(2, 3), tensor(1, property_type="host_scalar")
+    executable = client.compile(gk.Graph([gk.Op(0, "Multiply", [A, scale], [C])]))
+    for value in (0.1, 3):
+        np.testing.assert_array_equal(executable.run({0: x, 1: value})[2], x * np.float32(value))
+
+
 def test_a_partition_compiles_for_other_shapes_and_reports_its_layouts(client, random):
     [part] = client.partition(gk.Graph([gk.Op(0, "ReLU", [A], [B])]))
     executable = client.compile(part, inputs=[tensor(0, 4, 5)], outputs=[gk.LogicalTensor(1, "f32", layout_type="any")])

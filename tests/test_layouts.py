@@ -79,6 +79,21 @@ def test_an_opaque_output_feeds_the_next_partition_with_no_reorder(client, rando
             client.compile(parts[1], inputs=[wrong])
 
 
+@pytest.mark.parametrize("rows", [3, 70_000], ids=["in the message", "streamed"])
+def test_arrays_come_back_with_just_the_strides_that_were_declared(client, random, rows):
+    x, src = random(rows, 1, 4), tensor(0, rows, 1, 4, strides=[1, 0, rows + 2])
+    wanted = [(1, 77, rows), (8, 8, 1), (2, 2, 2 * rows + 1), (4, 4, 1)]
+    ops = [gk.Op(n, "Abs", [src], [tensor(n, rows, 1, 4, strides=strides)]) for n, strides in enumerate(wanted, 1)]
+    executable = client.compile(gk.Graph(ops))
+    for array in (x, np.asfortranarray(x)):
+        for (port, result), strides in zip(executable.run({0: array}).items(), wanted, strict=True):
+            assert executable.query_logical_tensor(port).strides == strides
+            assert result.strides == tuple(4 * stride for stride in strides)
+            np.testing.assert_array_equal(result, abs(x))
+    buffer = np.empty_like(x)
+    np.testing.assert_array_equal(executable.run({0: x}, into={3: buffer})[3], abs(x))
+
+
 def test_a_resident_tensor_s_reordered_copy_follows_its_writes(client, random):
     executable = client.compile(gk.Graph([gk.Op(0, "Abs", [tensor(0, 5, 7, strides=[1, 5])], [gk.LogicalTensor(1)])]))
     resident = client.upload(random(5, 7))

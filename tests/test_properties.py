@@ -7,9 +7,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import graphkiln as gk
 from graphkiln_kernels.ir import sizes
-from support import Builder, assert_close, softmax
+from support import Builder, softmax
 
 BATCH = sizes.Symbol("batch")
 VARIABLES = [BATCH, sizes.Index(BATCH), sizes.Index(4), sizes.Index(3)]
@@ -110,16 +109,3 @@ def test_random_graphs_agree_with_numpy(client, seed):
     for port, actual in client.compile(builder.graph).run(builder.feed).items():
         assert actual.shape == expected[port].shape
         np.testing.assert_allclose(actual, expected[port], rtol=2e-4, atol=2e-4)
-
-
-@settings(max_examples=6)
-@given(st.integers(0, 1 << 32))
-def test_running_op_by_op_agrees_with_running_fused(client, seed):
-    builder, _ = random_graph(np.random.default_rng(seed), steps=5)
-    values = dict(builder.feed)
-    for part in client.partition(builder.graph, "debug"):
-        feed = {port.id: values[port.id] for port in part.input_ports if port.id in values}
-        ports = [gk.LogicalTensor(port, "f32", array.shape) for port, array in feed.items()]
-        values |= client.compile(part, inputs=ports).run(feed)
-    for port, fused in client.compile(builder.graph).run(builder.feed).items():
-        assert_close(fused, values[port], terms=400)

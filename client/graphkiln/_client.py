@@ -24,7 +24,7 @@ from ._tensors import AsyncRemoteTensor, BaseRemoteTensor, RemoteTensor
 from ._transfers import Handle, upload
 from ._waiting import AsyncWaiter, BlockingWaiter, Waiter, awaitable, blocking, checked_seconds, finish
 from .errors import InvalidArguments
-from .graph import Graph, LogicalTensor, Partition, checked, checked_items
+from .graph import Graph, LogicalTensor, Op, Partition, checked, checked_items
 from .types import DataType, Engine, FpmathMode, Policy
 from .v1.service_pb2 import DescribeRequest, PartitionRequest, SessionRequest, SessionResponse
 
@@ -97,9 +97,10 @@ class BaseClient(Generic[ExecutableType, TensorType]):
         return await self._connection.persist(lambda session: session.call(request, waiter))
 
     async def _partition(
-        self, graph: Graph, policy: Policy | str = Policy.fusion, *, timeout: float | None = None
+        self, graph: Graph | Op, policy: Policy | str = Policy.fusion, *, timeout: float | None = None
     ) -> list[Partition]:
-        """The graph's partitions, in an order that can be run as it is."""
+        """The graph's partitions, in an order that can be run as it is. One op is a graph of its own."""
+        graph = Graph([graph]) if isinstance(graph, Op) else graph
         message = await self._waiter_class().compute(lambda: wire.encode_graph(_checked(graph)))
         request = PartitionRequest(graph=message, policy=Policy(policy).number)
         reply = await self._call(SessionRequest(partition=request), timeout)

@@ -13,10 +13,11 @@ from ._arrays import Data, as_array
 from ._session import Session
 from ._sources import Binding, Source
 from ._tensors import BaseRemoteTensor
-from ._transfers import Handle, download, upload
+from ._transfers import Handle, download, download_strided, upload
 from ._waiting import Waiter
 from .errors import InvalidArguments, InvalidDataType, InvalidShape, NotFound, TensorLost
 from .graph import LogicalTensor, PortKey, checked, checked_items
+from .strides import zeros
 from .types import DataType
 from .v1.service_pb2 import ExecuteRequest, ExecuteResponse, SessionRequest
 
@@ -66,7 +67,8 @@ class Execution:
                 request = SessionRequest()
                 self._describe_outputs(request.execute, binding, session)
                 for port, array in self._describe_inputs(request.execute, binding, session):
-                    temporaries.append(handle := Handle(session, await upload(session, array, self._waiter)))
+                    sent = await upload(session, array, self._waiter, order=binding.orders.get(port.id, ()))
+                    temporaries.append(handle := Handle(session, sent))
                     request.execute.inputs.add(id=port.id, handle=handle.number)
                 reply = await source.call(session, request, "execute", self._waiter)
                 return await self._collect(reply, binding, session, temporaries)
@@ -103,13 +105,15 @@ class Execution:
                 large.append((port, array))
                 continue
             room -= array.nbytes
-            execute.inputs.append(wire.encode_array(array, port.id))
+            execute.inputs.append(wire.encode_array(array, port.id, binding.orders.get(port.id, ())))
         for key in self._donate:
             execute.donate.append(_port(binding.inputs, key, "input").id)
             execute.keep_donated = True  # The server cannot know whether the caller will see the call succeed.
         return large
 
     def _describe_outputs(self, execute: ExecuteRequest, binding: Binding, session: Session) -> None:
+        if binding.strides:
+            execute.strided = True
         for key in binding.outputs if self.keep is True else self.keep:
             execute.keep.append(_port(binding.outputs, key, "output").id)
         for key, destination in self._into.items():
@@ -127,6 +131,10 @@ class Execution:
         for key, message in zip(binding.outputs, reply.outputs, strict=True):
             if isinstance(destination := into.get(key), BaseRemoteTensor):
                 results[key] = destination
+            elif not message.new and key in binding.strides:
+                array = wire.decode_array(message)
+                results[key] = zeros(array.dtype, array.shape, binding.strides[key])
+                results[key][...] = array
             elif not message.new:
                 results[key] = wire.decode_array(message).copy()
             elif destination is None and (self.keep is True or key in self.keep):
@@ -138,7 +146,10 @@ class Execution:
         for key, destination in into.items():
             _check_fit(destination, results[key], binding.outputs[key])
         for key in fetched:
-            results[key] = await download(results[key], self._waiter, self._direct_destination(key))
+            if key in binding.strides and key not in into:
+                results[key] = await download_strided(results[key], self._waiter, binding.strides[key])
+            else:
+                results[key] = await download(results[key], self._waiter, self._direct_destination(key))
         for key, destination in into.items():
             if results[key] is not destination:
                 destination[...] = results[key]  # type: ignore[index]

@@ -18,6 +18,7 @@ from ._transfers import Handle, chunks_of, upload
 from ._waiting import Waiter
 from .errors import InvalidArguments, InvalidGraph
 from .graph import Graph, LogicalTensor, PortKey
+from .strides import nearest_order
 from .v1 import graph_pb2
 from .v1.service_pb2 import CompileRequest, QueryRequest, SessionRequest
 
@@ -28,6 +29,11 @@ class Binding:
     def __init__(self, compiled: graph_pb2.CompiledPartition, held_by: Stream | None) -> None:
         self.id, self.compiled, self._held_by = compiled.id, compiled, held_by
         self.inputs, self.outputs = _by_key(compiled.inputs), _by_key(compiled.outputs)
+        # The few ports that are not row-major: inputs by id, and outputs by key.
+        self.orders = {
+            x.id: nearest_order(x.shape or (), x.strides or ()) for x in self.inputs.values() if x.has_own_strides
+        }
+        self.strides = {key: x.strides or () for key, x in self.outputs.items() if x.has_own_strides}
         self.has_run = False
 
     def release(self) -> None:

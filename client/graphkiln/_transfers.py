@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from . import wire
 from ._framing import Chunk
 from ._session import Session
 from ._waiting import Waiter
+from .strides import Order, zeros
 from .types import DataType
 from .v1 import graph_pb2
 from .v1.service_pb2 import DownloadRequest, SessionRequest, UploadRequest
@@ -65,10 +66,12 @@ async def upload(
     *,
     constant: bool = False,
     over: int = 0,
+    order: Order = (),
     advance: Callable[[int], None] | None = None,
 ) -> graph_pb2.Tensor:
     """Into a new tensor, or `over` the one with that handle."""
     header = wire.header(array)
+    array = wire.in_order(array, order, header)
     if over:
         header.handle = over
     request = SessionRequest(upload=UploadRequest(tensor=header, constant=constant))
@@ -78,12 +81,23 @@ async def upload(
 async def download(handle: Handle, waiter: Waiter, array: NDArray[Any] | None = None) -> NDArray[Any]:
     """Straight into a new array, or into the given one, which must be dense and row-major."""
     array = np.empty(handle.shape, handle.dtype) if array is None else array
-    destination, done = _bytes_of(array), 0
+    await _download_bytes(DownloadRequest(handle=handle.number), handle.session, waiter, _bytes_of(array))
+    return array
+
+
+async def download_strided(handle: Handle, waiter: Waiter, strides: Sequence[int]) -> NDArray[Any]:
+    array = zeros(handle.dtype, handle.shape, strides)
+    request = DownloadRequest(handle=handle.number, strides=strides)
+    await _download_bytes(request, handle.session, waiter, _bytes_of(np.asarray(array.base)))
+    return array
+
+
+async def _download_bytes(request: DownloadRequest, session: Session, waiter: Waiter, destination: memoryview) -> None:
+    done = 0
 
     def store(chunk: Chunk) -> None:
         nonlocal done
         destination[done : done + len(chunk)] = chunk
         done += len(chunk)
 
-    await handle.session.call(SessionRequest(download=DownloadRequest(handle=handle.number)), waiter, store=store)
-    return array
+    await session.call(SessionRequest(download=request), waiter, store=store)

@@ -106,6 +106,11 @@ class LogicalTensor:
         return None if self.layout_type is not LayoutType.strided or shape is None else dense_strides(shape)
 
     @property
+    def has_own_strides(self) -> bool:
+        """Whether it has any but those of a dense row-major array."""
+        return self.strides != self._dense_strides()
+
+    @property
     def memory_size(self) -> int:
         """The bytes that oneDNN would give it, with two elements of four bits to a byte."""
         if (shape := self.known_shape) is None or self.layout_type in (LayoutType.undef, LayoutType.any):
@@ -138,7 +143,7 @@ class LogicalTensor:
         dims = "..." if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
         notes = [
             f"layout {self.layout_type}" * (self.layout_type is not LayoutType.strided),
-            f"strides {self.strides}" * (self.strides != self._dense_strides()),
+            f"strides {self.strides}" * self.has_own_strides,
             str(self.property_type) * (self.property_type is not PropertyType.undef),
         ]
         return " ".join([f"{self.dtype}[{dims}]", *filter(None, notes)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -61,7 +62,10 @@ def element_count(shape: Sequence[int], strides: Sequence[int]) -> int:
 def view(memory: Any, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
     """An array over a buffer. NumPy refuses one that is too short."""
     # An axis that never moves may have a stride that is too large to count in bytes.
-    steps = [
-        stride * dtype.itemsize if size > 1 and all(shape) else 0 for size, stride in zip(shape, strides, strict=True)
-    ]
+    steps = [min(stride * dtype.itemsize, sys.maxsize) for stride in strides]
     return np.ndarray(shape, dtype, memory, strides=steps)
+
+
+def zeros(dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
+    """A new array with just these strides. Its `base` is the whole of its memory."""
+    return view(np.zeros(element_count(shape, strides) * dtype.itemsize, np.uint8), dtype, shape, strides)

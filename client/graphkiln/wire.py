@@ -51,9 +51,17 @@ def header(array: NDArray[Any], port: int = 0) -> messages.Tensor:
     return messages.Tensor(id=port, data_type=DataType.of(array.dtype).number, dims=array.shape)
 
 
-def encode_array(array: NDArray[Any], port: int = 0) -> messages.Tensor:
+def in_order(array: NDArray[Any], order: strides.Order, message: messages.Tensor) -> NDArray[Any]:
+    """The array to send row by row, so that it arrives with its axes in `order`. The message is told so."""
+    if not order or len(order) != array.ndim:
+        return array
+    message.strides.extend(strides.dense_strides(array.shape, order))
+    return array.transpose(order)
+
+
+def encode_array(array: NDArray[Any], port: int = 0, order: strides.Order = ()) -> messages.Tensor:
     message = header(array, port)
-    message.data = b"".join(chunks(array))
+    message.data = b"".join(chunks(in_order(array, order, message)))
     return message
 
 

@@ -42,7 +42,8 @@ def asked_order(port: LogicalTensor) -> Order | None:
 def resolved(declared: LogicalTensor, port: Port | None) -> LogicalTensor:
     """Declared strides and opaque layouts stand. What the compiler chose is opaque, unless it is row-major."""
     if port is None:
-        return declared  # A later stage produces it, so only a call will tell.
+        # A later stage produces it, so only a call will tell.
+        return declared if declared.known_shape is not None else dataclasses.replace(declared, strides=None)
     shape = tuple(size if isinstance(size, int) else None if "?" in str(size) else str(size) for size in port.shape)
     known = dataclasses.replace(declared, dtype=port.dtype, shape=shape)
     if declared.layout_type is LayoutType.opaque or (declared.strides and known.known_shape is not None):
