@@ -150,9 +150,8 @@ def test_the_cache_clears_what_a_killed_server_left(tmp_path):
     assert (old.exists(), new.exists()) == (False, True)
 
 
-def test_an_executable_too_large_for_the_cache_leaves_the_others_there(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk, "MAX_BYTES", 1000)
-    cache = disk.DiskCache(tmp_path)
+def test_an_executable_too_large_for_the_cache_leaves_the_others_there(tmp_path):
+    cache = disk.DiskCache(tmp_path, 1000)
     cache.write("small", 1)
     os.utime(next(tmp_path.rglob("small*")), (0, 0))
     cache.write("large", 2, [Buffer.map(2000, "weights")])

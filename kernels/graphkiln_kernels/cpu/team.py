@@ -1,8 +1,12 @@
-"""The native side of the thread team: one call runs every step of an executable.
+"""The native side of the thread teams: one call runs every step of an executable.
 
-The leader deals each step's units into one contiguous range for each member. A member takes from
-the front of its own range and then from the back of the others'. So a member that is asleep or
-preempted holds nobody up, and the leader waits only for units that have been started.
+Each running call has a team, which its own thread leads. The leader deals each step's units into
+one contiguous range for each member. A member takes from the front of its own range and then from
+the back of the others'. So a member that is asleep, preempted or gone holds nobody up, and the
+leader waits only for units that have been started.
+
+That lets the runtime move a follower to another team at any moment. A follower has the same number
+in every team, so two never share scratch.
 """
 
 from __future__ import annotations
@@ -24,23 +28,25 @@ SPACING = 16
 
 
 class Shared(enum.IntEnum):
-    """Words of the team's state. The members' states follow it."""
+    """Words of a team's state. Each member's range follows: its next unit, and in the high half its end."""
 
-    SIZE = 0
+    SIZE = 0  # Of the largest team.
     KERNEL = 1
     FRAME = 2
     SLOTS = 3
     SCRATCH = 4
     SCRATCH_STEP = 5
     CONTROL = 6
-    STOPPING = 7
+    FOLLOWERS = 7  # By number, from one.
     PATIENCE = 8
+    CHECKPOINT = 9  # What the leader calls after each slice of time. It may block, or cancel the call.
     UNFINISHED = SPACING
-    WORDS = 2 * SPACING
+    SLICE_END = 2 * SPACING
+    WORDS = 3 * SPACING
 
 
-class Member(enum.IntEnum):
-    RANGE = 0  # The next unit, and in the high half the end.
+class Follower(enum.IntEnum):
+    TEAM = 0  # Zero tells it to end.
     ASLEEP = SPACING
     SEMAPHORE = SPACING + 1
     WORDS = 2 * SPACING
@@ -69,6 +75,9 @@ class Step(enum.IntEnum):
 # brief, as the threads that carry the reply need the core.
 SPINS_IN_A_CALL = 20_000
 SPINS_BETWEEN_CALLS = 200
+SLICE_NANOSECONDS = 20_000_000
+# It costs a few nanoseconds to read, and is right to a few milliseconds.
+_CLOCK_MONOTONIC_COARSE = 6
 _LOW_HALF = (1 << 32) - 1
 
 
@@ -106,25 +115,57 @@ def _denormals_flushed(target: Target) -> Iterator[None]:
         call("llvm.aarch64.set.fpcr", None, before.raw)
 
 
-def _member(team: Pointer, number: Value) -> Pointer:
-    return team + Shared.WORDS + number * Member.WORDS
+def _range(team: Pointer, number: Operand) -> Pointer:
+    return team + Shared.WORDS + number * SPACING
+
+
+def _follower(followers: Value, number: Value) -> Pointer:
+    return Pointer.at(followers, S64) + number * Follower.WORDS
+
+
+def _is_member(follower: Pointer, team: Pointer) -> Value:
+    return _read(follower + Follower.TEAM).equals(team.address)
+
+
+@contextlib.contextmanager
+def _each_follower(team: Pointer) -> Iterator[tuple[Value, Pointer]]:
+    """Loop over those that are in the team now, the last first."""
+    with loop(team[Shared.SIZE], start=1) as count:
+        number = team[Shared.SIZE] - count
+        with when(_is_member(follower := _follower(team[Shared.FOLLOWERS], number), team)):
+            yield number, follower
+
+
+def _now() -> Value:
+    time = stack(S64, 2)
+    call("clock_gettime", llvm_type(S32), constant(_CLOCK_MONOTONIC_COARSE, S32).raw, time.raw)
+    return time[0] * 1_000_000_000 + time[1]
+
+
+def _mind_the_time(team: Pointer) -> None:
+    with when(_now() > team[Shared.SLICE_END]):
+        call_address(team[Shared.CHECKPOINT])
+        team[Shared.SLICE_END] = _now() + SLICE_NANOSECONDS
+        # Those that joined in the middle of a long step.
+        with _each_follower(team) as (_, follower):
+            _wake(follower)
 
 
 def _has_units(span: Value) -> Value:
     return span & _LOW_HALF < span >> 32
 
 
-def _work(team: Pointer, number: Value) -> Value:
-    """Run units until none is left to take. Returns how many were run."""
+def _work(team: Pointer, number: Value, follower: Pointer | None = None) -> Value:
+    """Run units until none is left to take, or the follower is moved. Returns how many were run."""
     done, previous = Variable(lift(0)), Variable(lift(-1))
     size = _read(team + Shared.SIZE)
-    with when(number < size), loop(size) as distance:
-        span = _member(team, (number + distance) % size) + Member.RANGE
+    with loop(size) as distance:
+        span = _range(team, (number + distance) % size)
         seen = Variable(lift(0))
 
         def look() -> Value:
             seen.value = _read(span)
-            return _has_units(seen.value)
+            return _has_units(seen.value) if follower is None else _has_units(seen.value) & _is_member(follower, team)
 
         with loop_while(look):
             own, before = distance.equals(0), seen.value
@@ -136,6 +177,8 @@ def _work(team: Pointer, number: Value) -> Value:
                     scratch = team[Shared.SCRATCH] + number * team[Shared.SCRATCH_STEP]
                     frame, slots = team[Shared.FRAME], team[Shared.SLOTS]
                     call_address(team[Shared.KERNEL], frame, slots, unit, previous.value, scratch, control)
+                    if follower is None:
+                        _mind_the_time(team)
                 done.value, previous.value = done.value + 1, unit
     with when(done.value > 0):
         _update("sub", team + Shared.UNFINISHED, done.value)
@@ -143,19 +186,23 @@ def _work(team: Pointer, number: Value) -> Value:
 
 
 def _share(team: Pointer, step: Pointer, units: Value, target: Target) -> None:
-    size = team[Shared.SIZE]
     team[Shared.KERNEL], team[Shared.SLOTS] = step[Step.KERNEL], step[Step.SLOTS]
     team[Shared.UNFINISHED] = units
-    with loop(size) as number:
-        member = _member(team, number)
-        # Rounded up, so that with few units the leader has one.
-        first, end = ((edge * units + size - 1) // size for edge in (number, number + 1))
-        _update("xchg", member + Member.RANGE, first | end << 32)
-        with when((first < end) & (_read(member + Member.ASLEEP) > 0)):
-            _wake(member)
+    members, end = Variable(lift(1)), Variable(units)
+    with _each_follower(team):
+        members.value = members.value + 1
+    # The leader takes what is left, so it does not matter who has come or gone since they were counted.
+    with _each_follower(team) as (number, follower), when(members.value > 1):
+        first = end.value - end.value // members.value
+        _update("xchg", _range(team, number), first | end.value << 32)
+        with when((first < end.value) & (_read(follower + Follower.ASLEEP) > 0)):
+            _wake(follower)
+        members.value, end.value = members.value - 1, first
+    _update("xchg", _range(team, 0), end.value << 32)
     _work(team, lift(0))
     with loop_while(lambda: _read(team + Shared.UNFINISHED) > 0):
         _pause(target)
+        _mind_the_time(team)
 
 
 @contextlib.contextmanager
@@ -183,6 +230,7 @@ def _define_lead(module: Any, target: Target) -> None:
     with function(module, "lead", 3) as (address, steps, step_count), _denormals_flushed(target):
         team = Pointer.at(address, S64)
         control = Pointer.at(team[Shared.CONTROL], S64)
+        team[Shared.SLICE_END] = _now() + SLICE_NANOSECONDS
         _update("xchg", team + Shared.PATIENCE, SPINS_IN_A_CALL)
         frame = Pointer.at(team[Shared.FRAME], S64)
         with _each_step(Pointer.at(steps, S64), step_count, frame, control) as step:
@@ -194,6 +242,7 @@ def _define_lead(module: Any, target: Target) -> None:
                 )
             with when(units > 1):
                 _share(team, step, units, target)
+            _mind_the_time(team)
         _update("xchg", team + Shared.PATIENCE, SPINS_BETWEEN_CALLS)
 
 
@@ -201,36 +250,40 @@ def _ticks() -> Value:
     return Value(call("llvm.readcyclecounter", llvm_type(S64)), S64)
 
 
-def _wake(member: Pointer) -> None:
-    with when(_update("xchg", member + Member.ASLEEP, 0) > 0):
-        call("sem_post", llvm_type(S32), (member + Member.SEMAPHORE).raw)
+def _wake(follower: Pointer) -> None:
+    with when(_update("xchg", follower + Follower.ASLEEP, 0) > 0):
+        call("sem_post", llvm_type(S32), (follower + Follower.SEMAPHORE).raw)
 
 
 def _define_follow(module: Any, target: Target) -> None:
-    with function(module, "follow", 2) as (address, number), _denormals_flushed(target):
-        team = Pointer.at(address, S64)
-        member, idle = _member(team, number), Variable(lift(0))
-        with loop_while(lambda: _read(team + Shared.STOPPING).equals(0)):
-            idle.value = select(_work(team, number) > 0, 0, idle.value + 1)
+    with function(module, "follow", 2) as (followers, number), _denormals_flushed(target):
+        follower, idle, address = _follower(followers, number), Variable(lift(0)), Variable(lift(0))
+
+        def has_a_team() -> Value:
+            address.value = _read(follower + Follower.TEAM)
+            return ~address.value.equals(0)
+
+        with loop_while(has_a_team):
+            team = Pointer.at(address.value, S64)
+            idle.value = select(_work(team, number, follower) > 0, 0, idle.value + 1)
             _pause(target)
             with when(idle.value > _read(team + Shared.PATIENCE)):
-                _update("xchg", member + Member.ASLEEP, 1)
+                _update("xchg", follower + Follower.ASLEEP, 1)
                 # Work dealt before the flag was up would wake nobody. At worst this costs a spare wake.
-                with when(~_has_units(_read(member + Member.RANGE))):
-                    call("sem_wait", llvm_type(S32), (member + Member.SEMAPHORE).raw)
-                _update("xchg", member + Member.ASLEEP, 0)
+                with when(_is_member(follower, team) & ~_has_units(_read(_range(team, number)))):
+                    call("sem_wait", llvm_type(S32), (follower + Follower.SEMAPHORE).raw)
+                _update("xchg", follower + Follower.ASLEEP, 0)
                 idle.value = lift(0)
 
 
 def _define_set_up(module: Any) -> None:
-    with function(module, "prepare", 2) as (address, size), loop(size) as number:
-        semaphore = _member(Pointer.at(address, S64), number) + Member.SEMAPHORE
+    with function(module, "prepare", 2) as (followers, size), loop(size, start=1) as number:
+        semaphore = _follower(followers, number) + Follower.SEMAPHORE
         call("sem_init", llvm_type(S32), semaphore.raw, constant(0, S32).raw, constant(0, S32).raw)
-    with function(module, "stop", 2) as (address, size):
-        team = Pointer.at(address, S64)
-        _update("xchg", team + Shared.STOPPING, 1)
-        with loop(size) as number:
-            call("sem_post", llvm_type(S32), (_member(team, number) + Member.SEMAPHORE).raw)
+    with function(module, "stop", 2) as (followers, size), loop(size, start=1) as number:
+        follower = _follower(followers, number)
+        _update("xchg", follower + Follower.TEAM, 0)
+        call("sem_post", llvm_type(S32), (follower + Follower.SEMAPHORE).raw)
 
 
 def define_team(module: Any, target: Target) -> None:

@@ -24,6 +24,7 @@ from .lower import lower
 from .overflow import guard_overflow
 from .plan import Plan
 from .requantize import shorten_requantization
+from .rows import has_independent_rows
 from .schedule import schedule
 from .simplify import merge_equal, separate_outputs
 from .stages import Cut, cut
@@ -81,4 +82,7 @@ def _compile(
         program = run(program)
         verify(program, after=name)
         observe(name, program)
-    return schedule(dataclasses.replace(stage, program=program), job.symbols, backend)
+    plan, sources = schedule(dataclasses.replace(stage, program=program), job.symbols, backend)
+    # Proved before the passes, which keep the meaning. A batch's outputs are split as runs of bytes.
+    joinable = not any(port.order and port.order[0] for port in plan.outputs) and has_independent_rows(stage.program)
+    return dataclasses.replace(plan, independent_rows=joinable), sources

@@ -100,6 +100,7 @@ class Plan:
     main: Stage  # Its ports are the inputs, then the outputs.
     loops: tuple[Repeat, ...]  # These run after it,
     sequel: bytes | None  # and then this pickled job does.
+    independent_rows: bool = False  # Whether calls may be joined along the first axis of every port.
 
     @functools.cached_property
     def input_kinds(self) -> Kinds:

@@ -17,7 +17,7 @@ from graphkiln.strides import Order
 from graphkiln.types import DataType
 
 from .engine import Engine
-from .memory import Buffer
+from .memory import Buffer, check_tensor
 
 
 class Room:
@@ -51,7 +51,8 @@ class Array(NamedTuple):
         order = strides.nearest_order(shape, steps) if steps else ()
         if not steps or strides.is_dense(shape, steps, order):
             return Array(dtype, shape, buffer, order)
-        dense = Array(dtype, shape, Buffer.allocate(math.prod(shape) * dtype.numpy.itemsize, "a strided tensor"), order)
+        check_tensor(count := math.prod(shape) * dtype.numpy.itemsize, "a strided tensor")
+        dense = Array(dtype, shape, Buffer.allocate(count, "a strided tensor"), order)
         dense._view(dense.buffer)[...] = dense._view(buffer, steps)
         return dense
 
@@ -66,6 +67,7 @@ class Array(NamedTuple):
             return self.buffer
         if strides.overlaps(self.shape, steps):
             raise InvalidArguments(f"with strides {list(steps)}, the elements of {self} would overlap")
+        check_tensor(count, "a reordered tensor")
         buffer = (Buffer.allocate if count == self.buffer.size else Buffer.map)(count, "a reordered tensor")
         self._view(buffer, steps)[...] = self._view(self.buffer)
         return buffer

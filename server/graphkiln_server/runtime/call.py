@@ -6,9 +6,11 @@ import math
 
 from graphkiln.errors import InvalidArguments
 
+from .batching import run_batched
 from .cancellation import Cancellation
 from .executable import Executable
 from .flow import Flow, Values, check_kinds, check_ports, find_variant
+from .line import Member
 from .registry import Registry
 
 
@@ -38,6 +40,12 @@ class Call:
         self.expected_seconds = self._ready[1].last_seconds if self._ready else math.inf
 
     def run(self, cancellation: Cancellation) -> Values:
-        if self._ready:
-            return self._ready[0].run(self._inputs, self._ready[1], cancellation)
-        return Flow(self._registry, cancellation).run(self._executable, self._inputs, {}, self._donated)
+        registry = self._registry
+        cancellation.limit(registry.limits, "execution_seconds")
+        if not self._ready:
+            return Flow(registry, cancellation).run(self._executable, self._inputs, {}, self._donated)
+        variant, sizing = self._ready
+        if sizing.line and not self._donated:
+            member = Member(self._inputs, cancellation)
+            return run_batched(variant, sizing, sizing.line, member, registry.threads, registry.counts)
+        return variant.run(self._inputs, sizing, cancellation)

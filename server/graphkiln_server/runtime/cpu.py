@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from graphkiln_kernels.cpu.kernel import TEAM_SIZE
 from graphkiln_kernels.cpu.native import Library
 from graphkiln_kernels.ir.sizes import Symbolic
 
@@ -13,7 +12,7 @@ from ..compiler.cpu import CpuBackend
 from ..compiler.plan import Stage
 from .cancellation import Cancellation
 from .memory import Buffer, map_together
-from .stage import Frame, LoadedStage
+from .stage import Frames, LoadedStage
 from .team import Team
 
 
@@ -22,11 +21,10 @@ class TeamStage:
     stage: LoadedStage
     team: Team
 
-    def frame(self, values: dict[Symbolic, int]) -> Frame:
-        values[TEAM_SIZE] = self.team.size
-        return self.stage.frame(values)
+    def frame(self, values: dict[Symbolic, int]) -> Frames:
+        return Frames(self.stage, values)
 
-    def run(self, frame: Frame, ports: Sequence[Buffer], cancellation: Cancellation) -> int:
+    def run(self, frame: Frames, ports: Sequence[Buffer], cancellation: Cancellation) -> int:
         return self.team.run(self.stage, frame, [buffer.address for buffer in ports], cancellation)
 
 

@@ -7,7 +7,6 @@ code that the server will run, so it must belong to this user and be closed to o
 from __future__ import annotations
 
 import contextlib
-import itertools
 import logging
 import os
 import pickle
@@ -21,20 +20,20 @@ from typing import IO, Any
 
 import xxhash
 
+from .limits import DEFAULTS
 from .memory import Buffer, map_together
 
 log = logging.getLogger(__name__)
 
-MAX_BYTES = 16 << 30
-SUFFIX = ".kiln"
+SUFFIX, UNFINISHED = ".kiln", "unfinished-"
 # An unfinished write that is this old was left by a server that was killed.
-ABANDONED_SECONDS = 3600
+ABANDONED_SECONDS = 600
 _HEADER = struct.Struct("<16s16sQ")  # The checksums of the pickle and of the buffers, and the pickle's length.
 
 
 class DiskCache:
-    def __init__(self, root: Path) -> None:
-        self._folder = root / "executables"
+    def __init__(self, root: Path, most_bytes: int = DEFAULTS.disk_cache_bytes) -> None:
+        self._folder, self._most_bytes = root / "executables", most_bytes
 
     def _is_usable(self) -> bool:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -78,31 +77,37 @@ class DiskCache:
 
     def write(self, key: str, value: Any, buffers: Sequence[Buffer] = ()) -> None:
         description = pickle.dumps((value, [buffer.size for buffer in buffers]))
-        if len(description) + sum(buffer.size for buffer in buffers) > MAX_BYTES:
+        if len(description) + sum(buffer.size for buffer in buffers) > self._most_bytes:
             return  # It would push out every other file, and then go itself.
         try:
             if not self._is_usable():
                 return
-            with tempfile.TemporaryDirectory(prefix="unfinished-", dir=self._folder) as unfinished:
+            with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=self._folder) as unfinished:
                 with (path := Path(unfinished, key)).open("wb") as file:
                     sums = xxhash.xxh3_128_digest(key.encode() + description), _checksum(buffers)
                     file.writelines([_HEADER.pack(*sums, len(description)), description])
                     file.writelines(buffer.bytes.data for buffer in buffers)
                 path.replace(self._folder / f"{key}{SUFFIX}")
-            self._evict()
         except OSError as error:
             log.warning("cannot write to the cache: %s", error)
+        self.evict()
 
-    def _evict(self) -> None:
-        """The least recently used files go first."""
-        for folder in self._folder.glob("unfinished-*"):
-            with contextlib.suppress(OSError):  # Its writer may finish meanwhile.
-                if time.time() - folder.stat().st_mtime > ABANDONED_SECONDS:
-                    shutil.rmtree(folder)
-        files = sorted(((path.stat(), path) for path in self.files()), key=lambda f: -f[0].st_mtime)
-        for total, (_, path) in zip(itertools.accumulate(status.st_size for status, _ in files), files, strict=True):
-            if total > MAX_BYTES:
-                path.unlink(missing_ok=True)
+    def evict(self) -> None:
+        """The least recently used go first, whichever version of graphkiln wrote them and whatever their names."""
+        entries, paths = [], []
+        with contextlib.suppress(OSError):
+            paths = list(self._folder.iterdir()) if self._is_usable() else []
+        for path in paths:
+            with contextlib.suppress(OSError):  # Another server may be at work here.
+                statuses = [each.lstat() for each in ([path] if path.is_symlink() else [path, *path.glob("**/*")])]
+                entries.append((max(s.st_mtime for s in statuses), sum(s.st_size for s in statuses), path))
+        total = sum(size for _, size, _ in entries)
+        for used_at, size, path in sorted(entries):
+            is_unfinished = path.name.startswith(UNFINISHED)
+            if time.time() - used_at > ABANDONED_SECONDS if is_unfinished else total > self._most_bytes:
+                with contextlib.suppress(OSError):
+                    shutil.rmtree(path) if is_unfinished else path.unlink()
+                    total -= size
 
 
 def _description(file: IO[bytes], path: Path) -> tuple[Any, list[int], bytes] | None:

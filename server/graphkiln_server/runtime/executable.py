@@ -21,10 +21,14 @@ from .arrays import Array
 from .cancellation import Cancellation
 from .code import Code, check_fault
 from .engine import Engine, Runnable
-from .memory import Buffer, check_size
+from .ledger import Reservation
+from .line import Line
+from .memory import Buffer, check_size, check_tensor
 
 REMEMBERED_SIZES = 256
 MOST_VARIANTS = 64
+# For an executable's tables, and the frames that it remembers.
+OVERHEAD_BYTES = 1 << 20
 WATCHED_BYTES = 8 * WATCHED_ELEMENTS
 
 
@@ -35,6 +39,7 @@ class Sizing:
     frame: Any  # The engine's.
     outputs: list[tuple[tuple[int, ...], int]]  # Shapes, and sizes in bytes.
     symbols: dict[Symbolic, int]
+    line: Line | None  # Where calls of these shapes gather, if they can be one batch.
     last_seconds: float = math.inf
 
 
@@ -43,6 +48,7 @@ class Executable:
         self.key, self.code, self.plan, self.engine = key, code, code.plan, engine
         self.constants = {blob.digest: constants[blob.digest] for blob in self.plan.kept_constants}
         self.constant_bytes = sum(blob.byte_count for blob in self.plan.kept_constants)
+        self.overhead = Reservation(OVERHEAD_BYTES + len(code.job) + sum(map(len, code.objects.values())), "code")
         self.stage = code.load(self.plan.main, self.constants, engine)
         # Those of the same job for calls that break this one's assumptions, the newest first.
         self.variants: collections.deque[Executable] = collections.deque(maxlen=MOST_VARIANTS)
@@ -71,9 +77,9 @@ class Executable:
             for port, (shape, count) in zip(self.plan.outputs, sizing.outputs, strict=True)
         }
         buffers = [array.buffer for array in (*inputs.values(), *outputs.values())]
-        started = time.perf_counter()
+        started = time.perf_counter() - cancellation.waited
         check_fault(self.plan.main, self.stage.run(sizing.frame, buffers, cancellation))
-        sizing.last_seconds = time.perf_counter() - started
+        sizing.last_seconds = time.perf_counter() - cancellation.waited - started
         return outputs
 
 
@@ -111,4 +117,6 @@ def _sizing(
         for number in numbers:
             outputs[number] = (shape, byte_count)
     check_size(sum(count for _, count in outputs), "the outputs")
-    return Sizing(stage.frame(values), outputs, symbols)
+    check_tensor(max((count for _, count in outputs), default=0), "an output")
+    joinable = plan.independent_rows and len({shape[0] for _, shape in given}) == 1
+    return Sizing(stage.frame(values), outputs, symbols, Line() if joinable else None)

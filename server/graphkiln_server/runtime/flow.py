@@ -86,7 +86,7 @@ class Flow:
 
     def _related(self, owner: Executable, job: bytes, donated: frozenset[int] = frozenset()) -> Executable:
         if (job, donated) not in owner.related:
-            owner.related[job, donated] = self.registry.variant(owner.engine, job, None, donated)
+            owner.related[job, donated] = self.registry.variant(owner.engine, job, None, donated, self.cancellation)
         return owner.related[job, donated]
 
     def _specialize(
@@ -98,7 +98,7 @@ class Flow:
             {number: (array.dtype, array.shape) for number, array in values.items()},
             {number: array.in_order().buffer.bytes.tobytes() for number, array in small},
         )
-        variant = self.registry.variant(executable.engine, executable.code.job, example, donated)
+        variant = self.registry.variant(executable.engine, executable.code.job, example, donated, self.cancellation)
         executable.variants.appendleft(variant)
         sizing = variant.size_for(values, symbols)
         assert sizing is not None, "a variant must suit its own example"

@@ -6,17 +6,18 @@ import collections
 import secrets
 import threading
 import time
-from collections.abc import Iterable, MutableMapping
-
-import cachetools
+from collections.abc import Iterable
 
 from graphkiln.errors import InvalidDataType, InvalidShape, TensorLost
 from graphkiln.types import DataType
 
 from .arrays import Array
 from .executable import Executable
+from .ledger import LEDGER
 
 UNOWNED_SECONDS = 600
+# What a tensor costs besides its data, so that empty ones count too.
+TENSOR_OVERHEAD_BYTES = 1024
 
 
 class Holdings:
@@ -28,7 +29,9 @@ class Holdings:
     def __init__(self, *, owned: bool) -> None:
         # Nothing tells us when the user of a plain call is gone, so its tensors expire.
         self._owned = owned
-        self._arrays: MutableMapping[int, Array] = {} if owned else cachetools.TTLCache(float("inf"), UNOWNED_SECONDS)
+        self._arrays: dict[int, Array] = {}
+        self._used_at: dict[int, float] = {}
+        self._bytes = 0
         self._lock = threading.Lock()
         self._pins: collections.Counter[str] = collections.Counter()
         self.executables: dict[str, Executable] = {}
@@ -38,28 +41,41 @@ class Holdings:
             threading.Thread(target=self._expire, name="expiry", daemon=True).start()
 
     def _expire(self) -> None:
-        """The cache drops what has expired only when it is used, and no further call may come."""
-        assert isinstance(self._arrays, cachetools.TTLCache)
         while True:
             time.sleep(UNOWNED_SECONDS / 10)
             with self._lock:
-                self._arrays.expire()
+                for handle in [h for h, when in self._used_at.items() if when < time.monotonic() - UNOWNED_SECONDS]:
+                    self._remove(handle)
+
+    def _remove(self, handle: int) -> None:
+        if array := self._arrays.pop(handle, None):
+            self._bytes -= array.buffer.size + TENSOR_OVERHEAD_BYTES
+            del self._used_at[handle]
 
     def __len__(self) -> int:
         with self._lock:
             return len(self._arrays)
 
-    def add(self, array: Array) -> int:
+    def check_room(self, count: int) -> None:
+        LEDGER.limits.check("resident_bytes", self._bytes + count, "this client's tensors")
+
+    def add(self, *arrays: Array) -> range:
+        """All or none. Returns their handles."""
+        count, now = sum([array.buffer.size + TENSOR_OVERHEAD_BYTES for array in arrays]), time.monotonic()
         with self._lock:
-            self._next_handle += 1
-            self._arrays[self._next_handle] = array
-            return self._next_handle
+            self.check_room(count)
+            handles = range(self._next_handle, self._next_handle + len(arrays))
+            self._bytes, self._next_handle = self._bytes + count, handles.stop
+            for handle, array in zip(handles, arrays, strict=True):
+                self._arrays[handle], self._used_at[handle] = array, now
+            return handles
 
     def get(self, handle: int) -> Array:
         with self._lock:
             if (array := self._arrays.get(handle)) is None:
                 raise TensorLost(f"there is no tensor with handle {handle}: it was freed, or is another client's")
-            self._arrays[handle] = array  # Using it starts its time again.
+            if not self._owned:
+                self._used_at[handle] = time.monotonic()
             return array
 
     def check_fit(self, handle: int, dtype: DataType, shape: tuple[int, ...]) -> None:
@@ -82,7 +98,7 @@ class Holdings:
     def free(self, handles: Iterable[int], executable_keys: Iterable[str]) -> None:
         with self._lock:
             for handle in handles:
-                self._arrays.pop(handle, None)
+                self._remove(handle)
             for key in executable_keys:
                 self._pins[key] -= 1
                 if self._pins[key] <= 0:
@@ -91,5 +107,5 @@ class Holdings:
 
     def clear(self) -> None:
         with self._lock:
-            self._arrays.clear()
+            self._arrays, self._used_at, self._bytes = {}, {}, 0
             self.executables.clear()

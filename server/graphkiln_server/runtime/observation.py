@@ -58,8 +58,10 @@ class Observation:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._registry, name)
 
-    def variant(self, engine: Engine, job: bytes, example: Example | None, donated: frozenset[int]) -> Watched:
-        return Watched(self._registry.variant(engine, job, example, donated), example, self.stages)
+    def variant(
+        self, engine: Engine, job: bytes, example: Example | None, donated: frozenset[int], cancellation: Cancellation
+    ) -> Watched:
+        return Watched(self._registry.variant(engine, job, example, donated, cancellation), example, self.stages)
 
     def run(self) -> None:
         for stage in self.stages:

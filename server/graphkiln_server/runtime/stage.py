@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphkiln_kernels.cpu import team
+from graphkiln_kernels.cpu.kernel import TEAM_SIZE
 from graphkiln_kernels.cpu.native import Library
 from graphkiln_kernels.ir.sizes import Symbolic, evaluate
 
 from ..compiler.plan import Stage
-from .memory import Buffer, aligned, check_size
+from .memory import Buffer, aligned, check_size, check_tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,7 @@ class Frame:
     """A stage's slots for one set of sizes, less the ports' addresses and the arena's."""
 
     slots: NDArray[np.int64]
+    in_arena: NDArray[np.int64]  # One for each slot that is an offset into the arena, else zero.
     arena_bytes: int
     scratch_bytes: int
 
@@ -33,9 +34,6 @@ class LoadedStage:
         self._constants = constants
         self._fixed_slots = [0] * stage.port_count + [buffer.address for buffer in self._constants]
         self._in_arena = np.repeat([0, 1, 0], [len(self._fixed_slots), len(stage.buffers), len(stage.sizes)])
-        # The frame of the call that has the team.
-        self._slots = np.zeros_like(self._in_arena)
-        self._filled: tuple[Frame | None, int] = (None, 0)
         self._arguments = [np.array(step.arguments, np.int64) for step in stage.steps]
         self.steps = np.zeros((len(stage.steps), team.Step.WORDS), np.int64)
         self.steps[:, team.Step.KERNEL] = [library[step.kernel] for step in stage.steps]
@@ -44,19 +42,27 @@ class LoadedStage:
         for cycle in stage.cycles:
             self.steps[cycle.steps, team.Step.COUNTER_SLOT] = cycle.counter
             self.steps[cycle.steps[-1], [team.Step.BACK, team.Step.ROUNDS_SLOT]] = len(cycle.steps), cycle.rounds
-        self.slots_address, self.steps_address = self._slots.ctypes.data, self.steps.ctypes.data
-
-    def fill_slots(self, frame: Frame, arena_address: int, ports: Sequence[int]) -> None:
-        if self._filled != (frame, arena_address):
-            self._filled = (frame, arena_address)
-            self._slots[:] = frame.slots + self._in_arena * arena_address
-        struct.pack_into(f"{len(ports)}q", self._slots.data, 0, *ports)
+        self.steps_address = self.steps.ctypes.data
 
     def frame(self, values: dict[Symbolic, int]) -> Frame:
         """Sizes are worked out here, in Python's integers, where they cannot overflow."""
         stage = self.stage
-        *starts, arena_bytes = 0, *itertools.accumulate(aligned(evaluate(size, values)) for size in stage.buffers)
+        counts = [evaluate(size, values) for size in stage.buffers]
+        *starts, arena_bytes = 0, *itertools.accumulate(map(aligned, counts))
         scratch_bytes = aligned(max((evaluate(size, values) for size in stage.scratch), default=0))
         check_size(arena_bytes + scratch_bytes, "the tensors inside this call")
+        check_tensor(max(counts, default=0), "a tensor inside this call")
         slots = [*self._fixed_slots, *starts, *(evaluate(size, values) for size in stage.sizes)]
-        return Frame(np.array(slots, np.int64), arena_bytes, scratch_bytes)
+        return Frame(np.array(slots, np.int64), self._in_arena, arena_bytes, scratch_bytes)
+
+
+class Frames(dict[int, Frame]):
+    """For one set of sizes: the frame for each size of team that has been asked for."""
+
+    def __init__(self, stage: LoadedStage, values: dict[Symbolic, int]) -> None:
+        self._stage, self._values = stage, values
+        self.seconds: float | None = None  # How long the last run had cores.
+
+    def __missing__(self, team_size: int) -> Frame:
+        frame = self[team_size] = self._stage.frame(self._values | {TEAM_SIZE: team_size})
+        return frame

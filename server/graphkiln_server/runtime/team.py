@@ -1,4 +1,4 @@
-"""The threads that run kernels, and the arena that they work in."""
+"""The threads that run kernels. A lone call has them all, and calls that run together share them."""
 
 from __future__ import annotations
 
@@ -10,78 +10,116 @@ from collections.abc import Callable, Sequence
 
 from graphkiln_kernels.cpu.emit import SHARED_ROUTINES
 from graphkiln_kernels.cpu.native import Library
-from graphkiln_kernels.cpu.team import Control, Member, Shared
+from graphkiln_kernels.cpu.team import Control, Follower
 
 from .cancellation import Cancellation
-from .memory import MAX_BYTES, Buffer
-from .stage import Frame, LoadedStage
+from .ledger import LEDGER
+from .stage import Frames, LoadedStage
+from .turns import Turn, Turns
+from .workspace import Words, Workspace
 
-# Address space for the arena, so that it seldom has to move.
-RESERVED_BYTES = 1 << 30
-# So much of it is touched in advance, to spare a size's first call the page faults.
+# The first arena is at least this large, or this part of the budget if that is less.
 WARM_BYTES = 64 << 20
-
+WARM_PART = 1 / 16
 
 _current_cpu = ctypes.PyDLL(None).sched_getcpu
 
 
 class Team:
-    """Calls take turns, and each has every thread. The caller's own thread is the leader."""
+    """Each caller's own thread is a leader. The cores that no leader needs go to followers."""
 
     def __init__(self, support: Sequence[bytes], size: int) -> None:
-        self.size, self._leader_cpu = size, -1
+        self.size, self.turns = size, Turns(size, self._share_cores, self._vacate)
         self._library = Library(support, ["prepare", "lead", "follow", "stop", *SHARED_ROUTINES], {})
         self.imports = {name: self._library[name] for name in SHARED_ROUTINES}
-        self._state = Buffer.map((Shared.WORDS + size * Member.WORDS) * 8, "the thread team")
-        self._words = self._state.bytes.data.cast("q")
-        self._words[Shared.SIZE] = size
-        self._turn = threading.Lock()
-        self._arena = Buffer.map(min(RESERVED_BYTES, MAX_BYTES), "the arena")
-        self._arena.bytes[:WARM_BYTES].fill(0)
-        self._lead = self._function("lead", 3)
-        self._function("prepare", 2)(self._state.address, size)
+        self._lead, self._roster = self._function("lead", 3), Words(size * Follower.WORDS)
+        self._function("prepare", 2)(self._roster.address, size)
+        # Followers sleep in a team that never has work, while leaders have their cores.
+        self._nowhere, first = self._new_workspace(), self._new_workspace()
+        first.keep_warm(min(WARM_BYTES, int(LEDGER.limits.memory_bytes * WARM_PART)))
+        self._idle = [first]  # The last was used last.
+        self._turn_in: dict[Workspace, Turn] = {}
+        self._led: list[Workspace | None] = []
+        self._avoided_cpu, self._closed = -1, False
+        self._send_followers([first] * (size - 1))
         follow = self._function("follow", 2)
         self._followers = [
-            threading.Thread(target=follow, args=(self._state.address, number), name=f"team {number}", daemon=True)
+            threading.Thread(target=follow, args=(self._roster.address, number), name=f"team {number}", daemon=True)
             for number in range(1, size)
         ]
         for thread in self._followers:
             thread.start()
+        LEDGER.keepers.append(self._give_back)
 
     def _function(self, name: str, parameters: int) -> Callable[..., None]:
         return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * parameters)(self._library[name])
 
-    @property
-    def is_busy(self) -> bool:
-        return self._turn.locked()
+    def _new_workspace(self) -> Workspace:
+        return Workspace(self._roster, self.size, self._checkpoint)
 
-    def run(self, stage: LoadedStage, frame: Frame, ports: Sequence[int], cancellation: Cancellation) -> int:
+    @property
+    def has_a_free_core(self) -> bool:
+        return len(self.turns.running) < self.size
+
+    def run(self, stage: LoadedStage, frames: Frames, ports: Sequence[int], cancellation: Cancellation) -> int:
         """One native call, without the GIL. Returns the number of the fault that a kernel reported, or 0."""
-        with self._turn:
+        turn = Turn(frames.seconds, cancellation)
+        self.turns.begin(turn)
+        try:
             cancellation.check()
-            if (cpu := _current_cpu()) != self._leader_cpu:
+            workspace = turn.workspace
+            assert workspace
+            if turn.team_size == self.size and (cpu := _current_cpu()) != self._avoided_cpu:
                 self._leave_cpu_to_leader(cpu)
-            scratch = frame.scratch_bytes * self.size
-            if frame.arena_bytes + scratch > len(self._arena.bytes):
-                self._arena = Buffer.map(frame.arena_bytes + scratch, "the tensors inside this call")
-            words, base = self._words, self._arena.address
-            stage.fill_slots(frame, base + scratch, ports)
-            words[Shared.FRAME] = stage.slots_address
-            words[Shared.SCRATCH], words[Shared.SCRATCH_STEP] = base, frame.scratch_bytes
-            words[Shared.CONTROL] = ctypes.addressof(cancellation.words)
-            self._lead(self._state.address, stage.steps_address, len(stage.steps))
-        cancellation.check()
+            unused_since = turn.since - LEDGER.limits.arena_idle_seconds
+            workspace.prepare(frames[turn.team_size], ports, cancellation, unused_since)
+            self._lead(workspace.address, stage.steps_address, len(stage.steps))
+        finally:
+            self.turns.end(turn)
+        if cancellation.cause:
+            cancellation.check()
+        frames.seconds = turn.used
         return int(cancellation.words[Control.FAULT])
+
+    def _checkpoint(self, workspace: Workspace) -> None:
+        if not (turn := self._turn_in[workspace]).cancellation.has_ended():
+            self.turns.give_way(turn)
+
+    def _vacate(self, turn: Turn) -> None:
+        if turn.workspace:
+            del self._turn_in[turn.workspace]
+            self._idle.append(turn.workspace)
+
+    def _share_cores(self, running: list[Turn]) -> None:
+        spare = self.size - len(running)
+        for number, turn in enumerate(running):
+            turn.team_size = 1 + (spare + len(running) - 1 - number) // len(running)
+            if turn.workspace is None:
+                turn.workspace = self._idle.pop() if self._idle else self._new_workspace()
+                self._turn_in[turn.workspace] = turn
+        if (led := [turn.workspace for turn in running]) != self._led and not self._closed:
+            self._led = led
+            self._send_followers([turn.workspace for turn in running for _ in range(turn.team_size - 1)])
+
+    def _send_followers(self, places: Sequence[Workspace | None]) -> None:
+        for number in range(1, self.size):
+            place = (places[number - 1] if number <= len(places) else None) or self._nowhere
+            self._roster.values[number * Follower.WORDS + Follower.TEAM] = place.address
 
     def _leave_cpu_to_leader(self, cpu: int) -> None:
         """The kernel often wakes a follower on its waker's CPU, where a short call would get no help from it."""
-        self._leader_cpu, allowed = cpu, os.sched_getaffinity(0)
+        self._avoided_cpu, allowed = cpu, os.sched_getaffinity(0)
         for thread in self._followers if len(allowed) >= self.size else ():
             with contextlib.suppress(OSError):  # It is only a hint, and the thread may have ended.
                 os.sched_setaffinity(thread.native_id or 0, allowed - {cpu})
 
+    def _give_back(self, unused_since: float) -> None:
+        with self.turns.lock:
+            for workspace in self._idle:
+                workspace.give_back(unused_since)
+
     def close(self) -> None:
-        with self._turn:
-            self._function("stop", 2)(self._state.address, self.size)
-            for thread in self._followers:
-                thread.join()
+        """Calls that still run go on alone."""
+        with self.turns.lock:
+            self._closed = True
+            self._function("stop", 2)(self._roster.address, self.size)

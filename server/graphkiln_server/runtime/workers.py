@@ -6,35 +6,48 @@ state with other tasks, and gives all of its memory back.
 
 from __future__ import annotations
 
+import concurrent.futures
+import contextlib
 import gc
+import mmap
 import multiprocessing
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import pebble
 
-from graphkiln.errors import Internal, Overloaded, Unavailable
+from graphkiln.errors import Internal, Unavailable
 from graphkiln_kernels.cpu.emit import emit_support
 
 from ..compiler.backend import Backend
 from ..compiler.cpu import CpuBackend
 from ..compiler.pipeline import Compiled
+from .cancellation import POLL_SECONDS, Cancellation
 from .code import Code
 from .engine import Engine
+from .ledger import Reservation
+from .limits import Limits
 
 MOST_WORKERS = 8
-TASK_SECONDS = 300
+# A task that has run for so long makes way for others, if no more than so many for each worker have.
+LONG_SECONDS, LONG_TASKS = 3, 3
+# What a worker is taken to need before it starts. Its reservation grows as it does.
+WORKER_BYTES = 64 << 20
+# While executions run, a worker gets a third as much of a core as each of their threads.
+NICENESS = 5
 
 _CONTEXT: Any = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__])
 
 
 # pebble's annotations call it `mp_context`, but it reads `context`, and would silently fork the server.
-@pebble.concurrent.process(timeout=TASK_SECONDS, context=_CONTEXT)  # type: ignore[call-overload, untyped-decorator]
+@pebble.concurrent.process(context=_CONTEXT)  # type: ignore[call-overload, untyped-decorator]
 def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
     def leave_with_the_server() -> None:
         server = multiprocessing.parent_process()
@@ -55,9 +68,10 @@ def _object_codes(sources: Sequence[str], backend: Backend) -> list[bytes]:
 
 
 class Workers:
-    def __init__(self, count: int) -> None:
-        self._count = min(count, MOST_WORKERS)
-        self._room = threading.Semaphore(self._count)
+    def __init__(self, count: int, limits: Limits, is_serving: Callable[[], bool]) -> None:
+        self._count, self._limits, self._is_serving = min(count, MOST_WORKERS), limits, is_serving
+        self._places = threading.Semaphore(limits.compiles)
+        self._room, self._long_room = threading.Semaphore(self._count), threading.Semaphore(self._count * LONG_TASKS)
         self._starting, self._closed = threading.Lock(), False
 
     def close(self) -> None:
@@ -66,35 +80,74 @@ class Workers:
         for process in multiprocessing.active_children():
             process.kill()
 
-    def compile(self, engine: Engine, task: Callable[..., Compiled], *arguments: Any) -> Code:
+    def compile(
+        self, engine: Engine, cancellation: Cancellation, task: Callable[..., Compiled], *arguments: Any
+    ) -> Code:
         """`task` is one of the pipeline's entry points, which take the backend last."""
-        compiled: Compiled = self.run(task, *arguments, engine.backend)
-        assembled = self._assemble(list(compiled.sources.values()), engine.backend)
+        compiled: Compiled = self.run(task, *arguments, engine.backend, cancellation=cancellation)
+        assembled = self._assemble(list(compiled.sources.values()), engine.backend, cancellation)
         objects = dict(zip(compiled.sources, assembled, strict=True))
         return Code(engine.name, compiled.job, compiled.plan, objects, compiled.signature)
 
     def compile_support(self, backend: CpuBackend) -> list[bytes]:
-        return self._assemble(self.run(emit_support, backend.target), backend)
+        """Every call needs it, so none may stop it."""
+        return self._assemble(self._run(Cancellation(), emit_support, backend.target), backend, Cancellation())
 
-    def _assemble(self, sources: list[str], backend: Backend) -> list[bytes]:
+    def run(self, task: Callable[..., Any], *arguments: Any, cancellation: Cancellation | None = None) -> Any:
+        """Any function that can be pickled, under the limits of a compile."""
+        if not self._places.acquire(blocking=False):
+            raise self._limits.refusal("compiles", "there would be one more compile under way")
+        try:
+            with (cancellation := cancellation or Cancellation()).limited(self._limits, "compile_seconds"):
+                return self._run(cancellation, task, *arguments)
+        finally:
+            self._places.release()
+
+    def _assemble(self, sources: list[str], backend: Backend, cancellation: Cancellation) -> list[bytes]:
         if not sources:
             return []
         count = min(self._count, len(sources))
         with ThreadPoolExecutor(count) as threads:
-            shares = list(
-                threads.map(lambda start: self.run(_object_codes, sources[start::count], backend), range(count))
-            )
+            parts = (sources[start::count] for start in range(count))
+            shares = list(threads.map(lambda part: self._run(cancellation, _object_codes, part, backend), parts))
         return [shares[number % count][number // count] for number in range(len(sources))]
 
-    def run(self, task: Callable[..., Any], *arguments: Any) -> Any:
+    def _run(self, cancellation: Cancellation, task: Callable[..., Any], *arguments: Any) -> Any:
+        cancellation.acquire(room := self._room)
         try:
-            with self._room:
-                with self._starting:
-                    if self._closed:
-                        raise Unavailable("the server is stopping")
-                    future = _in_a_process(task, *arguments)
-                return future.result()
-        except TimeoutError:
-            raise Overloaded(f"compiling took longer than the limit of {TASK_SECONDS} s") from None
+            cancellation.check()
+            reservation, started = Reservation(WORKER_BYTES, "a compile worker"), time.monotonic()
+            future, process_ids = self._start(task, *arguments)
+            try:
+                while not concurrent.futures.wait([future], POLL_SECONDS).done:
+                    cancellation.check()
+                    for process_id in process_ids:
+                        self._watch(process_id, reservation)
+                    is_long = room is self._room and time.monotonic() - started > LONG_SECONDS
+                    if is_long and self._long_room.acquire(blocking=False):
+                        room.release()
+                        room = self._long_room
+            finally:
+                future.cancel()  # This kills the process, unless it is done.
+            return future.result()
         except pebble.ProcessExpired as error:
             raise Internal(f"the compiler's process died with status {error.exitcode}") from None
+        finally:
+            room.release()
+
+    def _start(self, task: Callable[..., Any], *arguments: Any) -> tuple[Future[Any], list[int]]:
+        """Also gives the process's id, unless it has ended already."""
+        with self._starting:
+            if self._closed:
+                raise Unavailable("the server is stopping")
+            others = multiprocessing.active_children()
+            future = _in_a_process(task, *arguments)
+            return future, [new.pid for new in multiprocessing.active_children() if new.pid and new not in others]
+
+    def _watch(self, process_id: int, reservation: Reservation) -> None:
+        with contextlib.suppress(OSError):  # It may just have ended.
+            _, resident, from_files, *_ = map(int, Path(f"/proc/{process_id}/statm").read_text().split())
+            self._limits.check("compile_bytes", count := (resident - from_files) * mmap.PAGESIZE, "compiling")
+            reservation.grow_to(count, "compiling")
+            if self._is_serving():
+                os.setpriority(os.PRIO_PROCESS, process_id, max(NICENESS, os.nice(0)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 
 from graphkiln import wire
@@ -10,6 +11,7 @@ from graphkiln.v1.service_pb2 import ExecuteRequest, ExecuteResponse
 
 from ..runtime.call import Call
 from ..runtime.cancellation import Cancellation
+from ..runtime.flow import Values
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
 from .explanation import explanation
@@ -20,7 +22,8 @@ class Execution:
     """A call that has been checked, and that holds its inputs."""
 
     def __init__(self, request: ExecuteRequest, registry: Registry, holdings: Holdings) -> None:
-        self._request, self._holdings = request, holdings
+        # The request itself is not kept, as it has a second copy of the inputs.
+        self._holdings = holdings
         executable = holdings.executables.get(key := request.executable_id) or registry.find(key)
         signature = executable.code.signature
         assert signature is not None
@@ -29,39 +32,57 @@ class Execution:
             raise InvalidArguments("an input is given twice")
         self._outputs = [port.id for port in signature.outputs]
         self._keep, self._into = set(request.keep), dict(request.into) if request.into else {}
-        self._donated = frozenset(request.donate)
+        donated = frozenset(request.donate)
+        self._spent: set[int] = set()
+        if donated and not request.keep_donated:
+            self._spent = {tensor.handle for tensor in request.inputs if tensor.id in donated} - {*self._into.values()}
         if stray := self._keep.union(self._into).difference(self._outputs):
             raise InvalidArguments(f"tensor {min(stray)} is not an output of this executable")
         if self._into and len(set(self._into.values())) < len(self._into):
             raise InvalidArguments("two outputs cannot be stored in one resident tensor")
-        self._call = Call(registry, executable, inputs, self._donated)
-        self._subject = (registry, executable, inputs) if request.HasField("explain") else None
-        self.expected_seconds = math.inf if self._subject else self._call.expected_seconds
+        self._call = Call(registry, executable, inputs, donated)
+        explains = request.HasField("explain")
+        self._subject = (registry, executable, inputs, copy.deepcopy(request.explain)) if explains else None
+        self.expected_seconds = math.inf if explains else self._call.expected_seconds
+        self._outcome: Values | ExecuteResponse
 
     def run(self, cancellation: Cancellation, response: ExecuteResponse) -> None:
-        response.SetInParent()
+        self.compute(cancellation)
+        self.reply(response)
+
+    def compute(self, cancellation: Cancellation) -> None:
         try:
             if self._subject:
-                response.explanation.CopyFrom(explanation(*self._subject, self._request.explain, cancellation))
-                return
-            values = self._call.run(cancellation)
+                self._outcome = ExecuteResponse(explanation=explanation(*self._subject, cancellation))
+            else:
+                self._outcome = self._call.run(cancellation)
         except MissingConstantsError as error:
-            response.missing_constants.extend(error.digests)
+            self._outcome = ExecuteResponse(missing_constants=error.digests)
+
+    def reply(self, response: ExecuteResponse) -> None:
+        """Apart from `compute`, so that outputs stay in the ledger's sight until they can be sent."""
+        response.SetInParent()
+        if isinstance(values := self._outcome, ExecuteResponse):
+            response.CopyFrom(values)
             return
         for port, handle in self._into.items():
             self._holdings.check_fit(handle, *values[port][:2])
-        if self._donated and not self._request.keep_donated:
-            handles = {tensor.handle for tensor in self._request.inputs if tensor.id in self._donated}
-            self._holdings.free(handles.difference(self._into.values()), ())
-        room = wire.CHUNK_BYTES
+        room, staying = wire.CHUNK_BYTES, []
         for port in self._outputs:
             array = values[port]
             message = response.outputs.add(id=port, data_type=array.dtype.number, dims=array.shape)
             if port in self._into:
                 message.handle = self._into[port]
-                self._holdings.replace(message.handle, array)
             elif port in self._keep or array.buffer.size > room:
-                message.handle, message.new = self._holdings.add(array), True
+                staying.append(message)
             else:
                 message.data = array.in_order().buffer.bytes.tobytes()
                 room -= array.buffer.size
+        # This may be refused, so it comes before anything else changes.
+        handles = self._holdings.add(*[values[message.id] for message in staying]) if staying else ()
+        for message, handle in zip(staying, handles, strict=True):
+            message.handle, message.new = handle, True
+        for port, handle in self._into.items():
+            self._holdings.replace(handle, values[port])
+        if self._spent:
+            self._holdings.free(self._spent, ())

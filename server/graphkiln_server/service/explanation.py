@@ -35,7 +35,10 @@ def explanation(
             cancellation.check()
             wanted = stage.engine.backend, options.ir, options.assembly
             result.stages.append(
-                _stage(stage, registry.workers.run(take_notes, stage.code.job, stage.example, *wanted))
+                _stage(
+                    stage,
+                    registry.workers.run(take_notes, stage.code.job, stage.example, *wanted, cancellation=cancellation),
+                )
             )
             for step, time in zip(result.stages[-1].steps, seconds.get(stage, ()), strict=False):
                 step.seconds = time

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import grpc
@@ -21,18 +20,17 @@ from .execution import Execution
 from .journal import Entry, Journal
 from .methods import plain
 from .operations import Operations
-from .session import Session
+from .session import Backlog, Session
 from .settings import Settings
 from .streams import NEED_A_COMPILER, NO_COMPILER, Stream
 
 _SERVICE = messages.DESCRIPTOR.services_by_name["GraphService"]
-MOST_SLOW_CALLS = 256
 
 
 def service_handler(
     registry: Registry, settings: Settings, journal: Journal, stopping: threading.Event
 ) -> grpc.GenericRpcHandler:
-    holdings, pool = Holdings(owned=False), ThreadPoolExecutor(MOST_SLOW_CALLS, "session call")
+    holdings, backlog = Holdings(owned=False), Backlog(registry.limits)
     operations, parse = Operations(registry, holdings), methods.parser(_SERVICE.methods_by_name["Session"])
 
     def execute(request: messages.ExecuteRequest, context: grpc.ServicerContext, entry: Entry) -> Any:
@@ -59,7 +57,7 @@ def service_handler(
 
     def serve_session(requests: Iterator[bytes], context: grpc.ServicerContext, send: Any) -> None:
         stream = Stream(methods.entry_for("Session", context), send, journal, settings, stopping)
-        session = Session(registry, pool, stream.send)
+        session = Session(registry, backlog, stream.send, context.cancel)
         context.add_callback(session.cancel_all)
         try:
             session.serve(stream.requests(map(parse, requests)))
@@ -74,7 +72,7 @@ def service_handler(
 
     behaviors = {
         "Partition": plain(operations.partition),
-        "Compile": plain(operations.compile),
+        "Compile": lambda request, context, _: operations.compile(request, methods.cancellation_of(context)),
         "Query": plain(operations.query),
         "Execute": execute,
         "Upload": plain(upload),

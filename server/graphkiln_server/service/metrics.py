@@ -20,6 +20,8 @@ COUNTS = {
     "compiles": "Graphs that code was generated for.",
     "disk_loads": "Executables read from the disk cache.",
     "uploaded_bytes": "Bytes received through Upload.",
+    "batched_calls": "Executions that ran in a batch with others.",
+    "stalled_sessions": "Sessions that were closed for leaving a reply unread.",
     "model_loads": "Versions of named models that were loaded.",
     "model_load_failures": "Changes to named models that could not be loaded.",
 }

@@ -12,6 +12,7 @@ from graphkiln.formats import load
 from graphkiln.types import DataType
 from graphkiln.v1.service_pb2 import CompileRequest
 
+from ..runtime.cancellation import Cancellation
 from ..runtime.executable import Executable
 from ..runtime.holdings import Holdings
 from ..runtime.memory import Buffer
@@ -21,7 +22,7 @@ from ..runtime.registry import Registry
 _ORIGINALS: weakref.WeakKeyDictionary[Executable, Sequence[Buffer]] = weakref.WeakKeyDictionary()
 
 
-def unpack(request: CompileRequest, registry: Registry, holdings: Holdings) -> list[Buffer]:
+def unpack(request: CompileRequest, registry: Registry, holdings: Holdings, cancellation: Cancellation) -> list[Buffer]:
     """Rewrites the request as the SDK would have sent it. Returns what keeps its constants alive."""
     graph = request.graph
     if graph.ops or graph.inputs or graph.outputs or graph.constants:
@@ -33,7 +34,7 @@ def unpack(request: CompileRequest, registry: Registry, holdings: Holdings) -> l
         content = array.in_order().buffer.bytes.tobytes()
     request.ClearField("onnx")
     # A small file can expand without bound, by its functions or sparse tensors, so a worker reads it.
-    loaded, weights = registry.workers.run(_read, content)
+    loaded, weights = registry.workers.run(_read, content, cancellation=cancellation)
     graph.MergeFromString(loaded)
     return [registry.share_constant(digest, Buffer.holding(data, "a constant")) for digest, data in weights.items()]
 

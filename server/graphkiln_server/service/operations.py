@@ -13,11 +13,13 @@ from graphkiln.v1 import service_pb2 as messages
 from ..compiler.job import Bound, Request
 from ..compiler.partition import partition
 from ..compiler.ports import resolved
+from ..runtime.cancellation import Cancellation
 from ..runtime.catalog import name_in
 from ..runtime.executable import Executable
 from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
 from . import onnx_files
+from .budget import check_graph
 from .transfers import decode_tensor, header
 
 
@@ -26,12 +28,16 @@ class Operations:
         self.registry, self.holdings = registry, holdings
 
     def partition(self, request: messages.PartitionRequest) -> messages.PartitionResponse:
+        check_graph(request.graph, self.registry.limits)
         found = partition(wire.decode_graph(request.graph), Policy(request.policy or Policy.fusion))
         return messages.PartitionResponse(partitions=map(wire.encode_partition, found))
 
-    def compile(self, request: messages.CompileRequest) -> messages.CompileResponse:
+    def compile(self, request: messages.CompileRequest, cancellation: Cancellation) -> messages.CompileResponse:
         engine = self.registry.engine("gpu:0" if Engine(request.graph.engine_kind) is Engine.gpu else "cpu")
-        originals = onnx_files.unpack(request, self.registry, self.holdings) if request.WhichOneof("onnx") else []
+        originals = (
+            onnx_files.unpack(request, self.registry, self.holdings, cancellation) if request.WhichOneof("onnx") else []
+        )
+        check_graph(request.graph, self.registry.limits)
         # However a constant came, the key names it by its content.
         held = [
             self._name_by_content(tensor)
@@ -40,7 +46,7 @@ class Operations:
         ]
         key = self.registry.key_of(engine, request.SerializeToString(deterministic=True))
         try:
-            executable = self.registry.compile(engine, key, lambda: _compile_request(request))
+            executable = self.registry.compile(engine, key, lambda: _compile_request(request), cancellation)
         except MissingConstantsError as error:
             return messages.CompileResponse(missing_constants=error.digests)
         del held

@@ -15,6 +15,7 @@ import grpc
 from graphkiln import wire
 from graphkiln.errors import Unavailable
 
+from ..runtime.ledger import LEDGER
 from ..runtime.registry import Registry
 from .gate import Gate
 from .handlers import service_handler
@@ -81,6 +82,8 @@ class Server:
             gauges = {
                 "sessions": ("Open sessions and other two-way streams.", lambda: len(self._gate.sessions.tasks)),
                 "calls_under_way": ("Calls that run or wait.", lambda: len(self._journal.under_way)),
+                "executions_waiting": ("Executions that wait for cores.", lambda: self._registry.waiting_executions),
+                "reserved_bytes": ("Memory in the ledger.", lambda: LEDGER.used),
             }
             metrics = Metrics(address, self._registry, gauges)
             self._journal.observers.append(metrics.observe)

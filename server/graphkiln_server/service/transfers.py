@@ -13,7 +13,7 @@ from graphkiln.v1.service_pb2 import DownloadResponse, UploadRequest, UploadResp
 
 from ..runtime.arrays import Array
 from ..runtime.holdings import Holdings
-from ..runtime.memory import Buffer
+from ..runtime.memory import Buffer, check_tensor
 from ..runtime.registry import Registry
 
 
@@ -28,6 +28,7 @@ def decode_tensor(message: graph_pb2.Tensor, holdings: Holdings) -> Array:
         array = wire.decode_array(message)
     except InvalidArguments as error:
         raise InvalidArguments(f"tensor {message.id}: {error}") from None
+    check_tensor(array.nbytes, "an input")
     if steps := message.strides:
         return Array.strided(DataType(message.data_type), array.shape, Buffer.holding(message.data, "an input"), steps)
     return Array(DataType(message.data_type), array.shape, Buffer.holding(array.reshape(-1).view("B").data, "an input"))
@@ -36,7 +37,8 @@ def decode_tensor(message: graph_pb2.Tensor, holdings: Holdings) -> Array:
 class Upload:
     """The size comes first, and nothing is visible until every byte has come."""
 
-    def __init__(self, first: UploadRequest, holdings: Holdings, registry: Registry) -> None:
+    def __init__(self, first: UploadRequest, holdings: Holdings, registry: Registry, coming: int = 0) -> None:
+        """`coming` is the size of the same client's other uploads that are under way."""
         if not first.HasField("tensor"):
             raise InvalidArguments("the first message of an upload must describe the tensor")
         dtype, shape = DataType(first.tensor.data_type), tuple(first.tensor.dims)
@@ -46,21 +48,22 @@ class Upload:
         self._strides = tuple(first.tensor.strides)
         if self._strides and first.constant:
             raise InvalidArguments("a constant is named by its row-major bytes, so it cannot come with strides")
+        self.size, label = wire.byte_count(dtype, shape, self._strides), f"{dtype}{list(shape)}"
+        check_tensor(self.size, label)
+        holdings.check_room(coming + (0 if self._handle else self.size))
         # Most constants are dropped once they are packed, and mapped pages then go back to the system.
         allocate = Buffer.map if first.constant else Buffer.allocate
-        self._array = Array(
-            dtype, shape, allocate(wire.byte_count(dtype, shape, self._strides), f"{dtype}{list(shape)}")
-        )
+        self._array = Array(dtype, shape, allocate(self.size, label))
         self._digest = hashlib.sha256() if first.constant else None
         self._received = 0
 
     @property
     def is_complete(self) -> bool:
-        return self._received == len(self._array.buffer.bytes)
+        return self._received == self.size
 
     def add(self, chunk: bytes) -> None:
         start, self._received = self._received, self._received + len(chunk)
-        if self._received > len(self._array.buffer.bytes):
+        if self._received > self.size:
             raise self._wrong_length()
         self._array.buffer.bytes.data[start : self._received] = chunk
         self._registry.counts["uploaded_bytes"] += len(chunk)
@@ -68,7 +71,7 @@ class Upload:
             self._digest.update(chunk)
 
     def _wrong_length(self) -> InvalidArguments:
-        return InvalidArguments(f"{self._array} takes {len(self._array.buffer.bytes)} bytes, but {self._received} came")
+        return InvalidArguments(f"{self._array} takes {self.size} bytes, but {self._received} came")
 
     def finish(self) -> UploadResponse:
         if not self.is_complete:
@@ -79,7 +82,7 @@ class Upload:
         if self._handle:
             self._holdings.replace(self._handle, array)
         return UploadResponse(
-            tensor=header(array, handle=self._handle or self._holdings.add(array), new=not self._handle)
+            tensor=header(array, handle=self._handle or self._holdings.add(array)[0], new=not self._handle)
         )
 
 

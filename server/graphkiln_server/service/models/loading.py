@@ -26,6 +26,7 @@ from graphkiln.errors import InvalidArguments, InvalidFile
 from graphkiln.types import Engine, FpmathMode
 from graphkiln.v1.service_pb2 import CompileRequest
 
+from ...runtime.cancellation import Cancellation
 from ...runtime.catalog import Model
 from ...runtime.holdings import Holdings
 from ...runtime.memory import Buffer, aligned
@@ -69,7 +70,9 @@ def load(source: Source, registry: Registry) -> tuple[Model, Stamps]:
     whole = Buffer(data := np.frombuffer(pages, np.uint8), data.ctypes.data)
     constants = [registry.share_constant(digest, whole.part(*place)) for digest, place in reading.weights.items()]
     holdings = Holdings(owned=True)
-    compiled = Operations(registry, holdings).compile(CompileRequest.FromString(reading.request)).compiled
+    compiled = (
+        Operations(registry, holdings).compile(CompileRequest.FromString(reading.request), Cancellation()).compiled
+    )
     executable = holdings.executables[compiled.id]
     pages.madvise(mmap.MADV_DONTNEED)  # Most have been packed, and are not read again.
     return Model(source.name, source.version, executable, constants), reading.external_data
