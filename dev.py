@@ -37,6 +37,8 @@ def check() -> None:
     run("ruff", "check", ".")
     run("ruff", "format", "--check", ".")
     run("mypy")
+    # The client promises Python 3.10, and nothing that only POSIX has. NumPy's types are looser there.
+    run("mypy", "--platform=win32", "--python-version=3.10", "--no-warn-return-any", "client")
     run("lint-imports")
     with tempfile.TemporaryDirectory() as folder:
         fresh = Path(folder)

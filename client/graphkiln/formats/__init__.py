@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import InvalidArguments, InvalidFile, OutOfMemory
+from ..errors import InvalidArguments, InvalidFile, OutOfMemory, Unimplemented
 from ..graph import Graph, checked
 from . import onednn_dump, onednn_json
 
@@ -31,6 +32,8 @@ def load(
     try:
         if isinstance(given, Path) and given.suffix.lower() == ".json":
             return onednn_json.read(given)
+        if importlib.util.find_spec("onnx") is None:
+            raise Unimplemented("reading an ONNX model needs the onnx package: pip install 'graphkiln-client[onnx]'")
         from . import onnx_file  # noqa: PLC0415 - onnx takes longer to import than all the rest
 
         return onnx_file.read(given, None if folder is None else Path(folder), overridable)
