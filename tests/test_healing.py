@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
+import onnx
 import pytest
 
 import graphkiln as gk
 from graphkiln.v1.service_pb2 import MOVE_REBALANCE, MOVE_STOPPING
 from relay import relaying
-from support import eventually, serving
+from support import eventually, onnx_model, serving
 
 WEIGHTS = np.arange(4096, dtype=np.float32)
 PORTS = gk.LogicalTensor(0, "f32", ["n", 4096]), gk.LogicalTensor(1, "f32", [4096])
@@ -189,6 +190,37 @@ def test_a_client_stays_with_its_tensors_and_moves_once_they_are_gone(relay, rel
     del resident
     check(model)
     eventually(lambda: relay.open == {1})
+
+
+def test_a_tensor_that_comes_during_a_move_puts_it_off(relay, relayed):
+    model, ready = relayed.compile(GRAPH), threading.Event()
+    relay.on_request = lambda session, _: session == 1 and ready.wait(60)
+    advise(relay, MOVE_REBALANCE)
+    check(model)
+    resident = relayed.upload(rows(1))
+    ready.set()
+    eventually(lambda: not any("move" in thread.name for thread in threading.enumerate()))
+    assert model.run({0: resident})[2][0, 0] == 1
+    resident.free()
+    check(model)
+    assert (relay.count("execute", 0), relay.count("execute", 1), len(relay.headers)) == (2, 1, 2)
+
+
+def test_a_served_model_is_followed_to_other_ports_and_replicas(tmp_path):
+    def publish(port, op):
+        onnx.save(onnx_model(f"(float[n] {port}) => (y) {{ y = {op}({port}) }}"), tmp_path / "next")
+        (tmp_path / "next").replace(tmp_path / "it.onnx")
+
+    publish("old", "Neg")
+    with serving(tmp_path / "it.onnx") as (address, _), relaying(address) as relay, gk.connect(relay.address) as client:
+        model = client.model("it")
+        relay.cut_once("execute")
+        assert model.run({"old": [-2]})["y"] == 2
+        publish("new", "Relu")
+        eventually(lambda: "new" in client.model("it").inputs, seconds=60)
+        assert model.run({"new": [-2]})["y"] == 0
+        with pytest.raises(gk.InvalidArguments, match=r"the inputs are \['new'\]"):
+            model.run({"old": [-2]})
 
 
 def test_a_client_stays_if_the_next_session_fails(relay, relayed, tmp_path):

@@ -39,6 +39,7 @@ class Connection:
         self.server = place if isinstance(place, EmbeddedServer) else None
         self.locate = place.locate if isinstance(place, EmbeddedServer) else lambda: place
         self.session: Session | None = None
+        self._successor: Session | None = None  # It is ready, and takes over once the other has no anchors.
         self._lock, self._closed = threading.Lock(), False
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._pause = self._next_move = 0.0
@@ -78,20 +79,22 @@ class Connection:
             finally:
                 session.anchors.discard(anchor)
 
-    def _choose(self, anchor: object) -> Session:
+    def _choose(self, anchor: object = None) -> Session:
         with self._lock:
             if self._closed:
                 raise Unavailable("the client is closed")
             session = self.session
+            if self._successor and (session is None or session.stream.spent_at or not session.anchors):
+                ready, self._successor = self._successor, None
+                session = session if ready.stream.spent_at else ready
             if session is None or session.stream.spent_at:
-                session = self.session = self._open(self._delay_after(session.stream) if session else 0)
+                session = self._open(self._delay_after(session.stream) if session else 0)
+            elif session.stream.move and not session.anchors and time.monotonic() >= self._next_move:
+                self._next_move, sessions = math.inf, (session, self._open(0))
+                threading.Thread(target=self._move, args=sessions, name="graphkiln move", daemon=True).start()
             if anchor:
                 session.anchors.add(anchor)
-            if session.stream.move and not session.anchors and time.monotonic() >= self._next_move:
-                self._next_move = math.inf
-                threading.Thread(
-                    target=self._move, args=(session, self._open(0)), name="graphkiln move", daemon=True
-                ).start()
+            self.session = session
             return session
 
     def _open(self, delay: float) -> Session:
@@ -105,14 +108,15 @@ class Connection:
 
     def _move(self, old: Session, new: Session) -> None:
         """Calls stay with the old session until the new one has their executables, so none waits for a compile."""
+        pause = MOVE_PAUSE
         try:
             with contextlib.suppress(Error, ConnectionLostError):
                 finish(_prepare(old, new, BlockingWaiter(MOVE_SECONDS)))
-                with self._lock:
-                    if self.session is old and not old.anchors:
-                        self.session = new
+                if self.session is old:
+                    self._successor, pause = new, 0
+                    self._choose()
         finally:
-            self._next_move = time.monotonic() + (0 if self.session is new else MOVE_PAUSE)
+            self._next_move = time.monotonic() + pause
 
     def close(self) -> None:
         with self._lock:
@@ -129,7 +133,8 @@ class Connection:
         """The streams' threads did not come along, nor did any that held a lock. The parent's channels stay open."""
         for stream in self._streams:
             stream.fail(ConnectionLostError("the connection belongs to the parent process"))
-        self._lock, self._streams, self.session, self._next_move = threading.Lock(), weakref.WeakSet(), None, 0
+        self._lock, self._streams, self._next_move = threading.Lock(), weakref.WeakSet(), 0
+        self.session = self._successor = None
         if self.server:
             self.server.lock = threading.Lock()
 

@@ -61,27 +61,40 @@ class Execution:
                 binding = await source.bind(session, self._waiter)
             if not binding.has_run:
                 binding.has_run, session.in_use[id(source)] = True, source
-            # They are for this attempt alone, and a traceback must not keep them.
-            temporaries: list[Handle] = []
+            request = SessionRequest()
             try:
-                request = SessionRequest()
                 self._describe_outputs(request.execute, binding, session)
-                for port, array in self._describe_inputs(request.execute, binding, session):
-                    sent = await upload(session, array, self._waiter, order=binding.orders.get(port.id, ()))
-                    temporaries.append(handle := Handle(session, sent))
-                    request.execute.inputs.add(id=port.id, handle=handle.number)
-                reply = await source.call(session, request, "execute", self._waiter)
-                return await self._collect(reply, binding, session, temporaries)
+                large = self._describe_inputs(request.execute, binding, session)
+            except (InvalidArguments, InvalidDataType, InvalidShape):
+                if rebinds or not source.ports_may_change:
+                    raise
+                rebinds = 1  # The caller may know of a version that this client has not seen yet.
+                source.unbind(session.stream, binding)
+                continue
+            try:
+                return await self._exchange(request, large, binding, session)
             except NotFound as error:
                 # The executable was evicted or replaced, so nothing has run.
                 if isinstance(error, TensorLost) or (rebinds := rebinds + 1) > MOST_REBINDS:
                     raise
                 source.unbind(session.stream, binding)
-            finally:
-                if temporaries:
-                    for handle in temporaries:
-                        handle.release()
-                    session.stream.flush()
+
+    async def _exchange(
+        self, request: SessionRequest, large: Mapping[int, NDArray[Any]], binding: Binding, session: Session
+    ) -> dict[Any, Any]:
+        temporaries: list[Handle] = []
+        try:
+            for port, array in large.items():
+                sent = await upload(session, array, self._waiter, order=binding.orders.get(port, ()))
+                temporaries.append(Handle(session, sent))
+                request.execute.inputs.add(id=port, handle=sent.handle)
+            reply = await self._source.call(session, request, "execute", self._waiter)
+            return await self._collect(reply, binding, session, temporaries)
+        finally:
+            if temporaries:  # Now, as a traceback may keep them from being collected.
+                for handle in temporaries:
+                    handle.release()
+                session.stream.flush()
 
     def _check_residents(self, session: Session) -> None:
         """A call that has lost a tensor should not first wait for a server, or for a compile."""
@@ -89,12 +102,10 @@ class Execution:
             if isinstance(value, BaseRemoteTensor):
                 value._number_in(session)
 
-    def _describe_inputs(
-        self, execute: ExecuteRequest, binding: Binding, session: Session
-    ) -> list[tuple[LogicalTensor, NDArray[Any]]]:
+    def _describe_inputs(self, execute: ExecuteRequest, binding: Binding, session: Session) -> dict[int, NDArray[Any]]:
         """Small arrays ride in the request. Returns the larger ones, which must be uploaded for it."""
         execute.executable_id = binding.id
-        large, room = [], wire.CHUNK_BYTES
+        large, room = {}, wire.CHUNK_BYTES
         for key, value in self._inputs.items():
             port = _port(binding.inputs, key, "input")
             if isinstance(value, BaseRemoteTensor):
@@ -102,7 +113,7 @@ class Execution:
                 continue
             array = as_array(value, port.label, port.dtype.numpy)
             if array.nbytes > room:
-                large.append((port, array))
+                large[port.id] = array
                 continue
             room -= array.nbytes
             execute.inputs.append(wire.encode_array(array, port.id, binding.orders.get(port.id, ())))

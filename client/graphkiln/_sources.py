@@ -54,6 +54,7 @@ def _by_key(messages: Sequence[graph_pb2.LogicalTensor]) -> dict[PortKey, Logica
 
 class Source(abc.ABC):
     latest: Binding
+    ports_may_change = False
 
     def __init__(self) -> None:
         self.bindings: dict[Stream, Binding] = {}
@@ -140,6 +141,8 @@ def _digest(array: NDArray[Any]) -> bytes:
 
 
 class ServedModel(Source):
+    ports_may_change = True
+
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
