@@ -3,7 +3,10 @@
 from ._client import AsyncClient, Client, ServerInfo, connect
 from ._endpoint import TLS
 from ._executable import AsyncExecutable, Executable, Kernel
+from ._primitive import AsyncPrimitive, Primitive
 from ._tensors import AsyncRemoteTensor, RemoteTensor
+from .arguments import Arg, NormalizationFlags, PropKind
+from .descriptors import FormatKind, MemoryDesc, SparseEncoding
 from .errors import (
     Cancelled,
     DeadlineExceeded,
@@ -27,12 +30,15 @@ from .errors import (
 )
 from .formats import load, save
 from .graph import Graph, LogicalTensor, Op, Operator, Partition
+from .memory import Memory
 from .types import DataType, Engine, FpmathMode, LayoutType, OpKind, Policy, PropertyType
 
 __all__ = [
     "TLS",
+    "Arg",
     "AsyncClient",
     "AsyncExecutable",
+    "AsyncPrimitive",
     "AsyncRemoteTensor",
     "Cancelled",
     "Client",
@@ -41,6 +47,7 @@ __all__ = [
     "Engine",
     "Error",
     "Executable",
+    "FormatKind",
     "FpmathMode",
     "Graph",
     "Internal",
@@ -53,6 +60,9 @@ __all__ = [
     "Kernel",
     "LayoutType",
     "LogicalTensor",
+    "Memory",
+    "MemoryDesc",
+    "NormalizationFlags",
     "NotFound",
     "Op",
     "OpKind",
@@ -62,9 +72,12 @@ __all__ = [
     "Partition",
     "PermissionDenied",
     "Policy",
+    "Primitive",
+    "PropKind",
     "PropertyType",
     "RemoteTensor",
     "ServerInfo",
+    "SparseEncoding",
     "Status",
     "TensorLost",
     "Unauthenticated",

@@ -17,12 +17,16 @@ from ._connection import Connection
 from ._embedded import EmbeddedServer
 from ._endpoint import TLS, Endpoint, Token
 from ._executable import AsyncExecutable, BaseExecutable, Executable
+from ._primitive import AsyncPrimitive, BasePrimitive, Primitive
+from ._primitive_ports import Request
 from ._progress import Activity, showing
 from ._session import Session
 from ._sources import Compilation, ServedModel, Source
 from ._tensors import AsyncRemoteTensor, BaseRemoteTensor, RemoteTensor
 from ._transfers import Handle, upload
 from ._waiting import AsyncWaiter, BlockingWaiter, Waiter, awaitable, blocking, checked_seconds, finish
+from .arguments import Arg
+from .descriptors import MemoryDesc
 from .errors import InvalidArguments
 from .graph import Graph, LogicalTensor, Op, Partition, checked, checked_items
 from .types import DataType, Engine, FpmathMode, Policy
@@ -35,6 +39,7 @@ FIRST_RETRY_SECONDS = 0.2
 
 ExecutableType = TypeVar("ExecutableType", bound=BaseExecutable)
 TensorType = TypeVar("TensorType", bound=BaseRemoteTensor)
+PrimitiveType = TypeVar("PrimitiveType", bound=BasePrimitive)
 
 
 @dataclass(frozen=True)
@@ -50,12 +55,13 @@ class ServerInfo:
     models: tuple[str, ...]
 
 
-class BaseClient(Generic[ExecutableType, TensorType]):
+class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
     """Each operation is a private coroutine here, which `Client` and `AsyncClient` make public in their own ways."""
 
     _waiter_class: type[Waiter]
     _executable_class: type[ExecutableType]
     _tensor_class: type[TensorType]
+    _primitive_class: type[PrimitiveType]
 
     def __init__(
         self,
@@ -145,6 +151,34 @@ class BaseClient(Generic[ExecutableType, TensorType]):
         await self._connection.persist(lambda session: source.bind(session, waiter))
         return self._executable_class(self._connection, source)
 
+    async def _primitive(
+        self,
+        /,
+        kind: str,
+        inputs: Mapping[Any, Any],
+        outputs: Mapping[Any, Any] | Iterable[int],
+        *,
+        constants: Mapping[Any, Any] | None = None,
+        engine: Engine | str = Engine.cpu,
+        fpmath_mode: FpmathMode | str | None = None,
+        timeout: float | None = None,
+        **attributes: Any,
+    ) -> PrimitiveType:
+        """One of oneDNN's primitives, by the name of its C++ class, such as "convolution_forward".
+
+        `inputs` and `outputs` map argument indices to descriptors, or to values that have them. An output
+        may have only a type, or nothing. `constants` are inputs whose data is fixed, as for `compile`.
+        """
+        request = Request(inputs, outputs, {} if constants is None else constants)
+        graph = request.graph(kind, attributes)
+        executable = await self._compile(graph, engine=engine, fpmath_mode=fpmath_mode, timeout=timeout)
+        return self._primitive_class(executable, request)
+
+    async def _reorder(self, value: Any, desc: MemoryDesc, *, keep: bool = False, timeout: float | None = None) -> Any:
+        """`value` in another layout, encoding or type: a reorder primitive, made and executed once."""
+        reorder = await self._primitive("reorder", {Arg.FROM: value}, {Arg.TO: desc}, timeout=timeout)
+        return (await reorder._execute({Arg.FROM: value}, keep=keep, timeout=timeout))[Arg.TO]
+
     async def _upload(
         self, array: Data, *, dtype: DataType | DTypeLike | None = None, timeout: float | None = None
     ) -> TensorType:
@@ -180,17 +214,20 @@ class BaseClient(Generic[ExecutableType, TensorType]):
         return f"{type(self).__name__}({'' if self._connection.server else repr(self.address)})"
 
 
-_Blocking = BaseClient[Executable, RemoteTensor]
-_Async = BaseClient[AsyncExecutable, AsyncRemoteTensor]
+_Blocking = BaseClient[Executable, RemoteTensor, Primitive]
+_Async = BaseClient[AsyncExecutable, AsyncRemoteTensor, AsyncPrimitive]
 
 
 class Client(_Blocking):
     """Made by `connect`. Threads may share one. If the connection is lost, calls carry on over another."""
 
     _waiter_class, _executable_class, _tensor_class = BlockingWaiter, Executable, RemoteTensor
+    _primitive_class = Primitive
     partition = blocking(_Blocking._partition)
     compile = blocking(_Blocking._compile)
     model = blocking(_Blocking._model)
+    primitive = blocking(_Blocking._primitive)
+    reorder = blocking(_Blocking._reorder)
     upload = blocking(_Blocking._upload)
     describe = blocking(_Blocking._describe)
     close = blocking(_Blocking._close)
@@ -206,9 +243,12 @@ class AsyncClient(_Async):
     """A `Client` whose operations are awaited. `async with` connects at once, so a wrong address fails there."""
 
     _waiter_class, _executable_class, _tensor_class = AsyncWaiter, AsyncExecutable, AsyncRemoteTensor
+    _primitive_class = AsyncPrimitive
     partition = awaitable(_Async._partition)
     compile = awaitable(_Async._compile)
     model = awaitable(_Async._model)
+    primitive = awaitable(_Async._primitive)
+    reorder = awaitable(_Async._reorder)
     upload = awaitable(_Async._upload)
     describe = awaitable(_Async._describe)
     close = awaitable(_Async._close)

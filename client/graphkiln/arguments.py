@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 
+from .errors import InvalidArguments
 from .types import Named
 
 PRIMITIVE_DOMAIN = "onednn.primitive"
@@ -76,6 +77,16 @@ class PropKind(Named):
     backward_bias = 193
 
 
+class NormalizationFlags(enum.IntFlag):
+    none = 0
+    use_global_stats = 1
+    use_scale = 2
+    use_shift = 4
+    fuse_norm_relu = 8
+    fuse_norm_add_relu = 16
+    rms_norm = 32
+
+
 class Part(enum.IntEnum):
     """An argument's port has its index as id. Any further ports that it needs add one of these."""
 
@@ -83,6 +94,14 @@ class Part(enum.IntEnum):
     INDICES = 1 << 32  # A sparse matrix's second buffer,
     MORE_INDICES = 2 << 32  # and its third.
     BEFORE = 3 << 32  # What an output holds before the call, where the primitive reads that.
+
+
+def split_port(port: int) -> tuple[int, Part]:
+    """The argument that a port's id belongs to, and which part of it the port is."""
+    index = port % Part.INDICES
+    if port - index > Part.BEFORE:
+        raise InvalidArguments(f"{port} is not the id of a primitive's port")
+    return index, Part(port - index)
 
 
 def argument_name(index: int) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from .errors import InvalidArguments, Unimplemented
 from .format_tags import FormatTag
 from .graph import Dim, LogicalTensor, checked_items
+from .strides import dense_strides, element_count, nearest_order, overlaps
 from .types import DataType, LayoutType, Named
 
 
@@ -70,25 +71,20 @@ class MemoryDesc:
             self._lay_out(FormatTag(tuple(range(rank))) if layout is None else FormatTag.parse(layout, rank))
         else:
             self.strides = _counts(layout, "strides", len(self.dims))
-            self._refuse_overlap()
+            # A stride of zero repeats an element, which oneDNN allows.
+            moving = [size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
+            if overlaps(moving, self.strides):
+                raise InvalidArguments(f"with strides {list(self.strides)}, elements of {list(self.dims)} overlap")
 
     def _lay_out(self, tag: FormatTag) -> None:
-        if self.is_fixed or not tag.is_row_major:
-            stored = [max(size, 1) for size in tag.stored_shape(self.shape)]
-            self.strides = tuple(math.prod(stored[tag.order.index(dim) + 1 :]) for dim in range(len(self.dims)))
-            self._blocks = tag.blocks
-
-    def _refuse_overlap(self) -> None:
-        least = 1
-        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
-            if stride and size > 1 and all(self.shape):
-                if stride < least:
-                    raise InvalidArguments(f"with strides {list(self.strides)}, elements of {list(self.dims)} overlap")
-                least = stride * size
+        if self.is_fixed or tag != FormatTag(tuple(sorted(tag.order))):
+            stored = dense_strides(tag.stored_shape(self.shape))
+            self.strides, self._blocks = tuple(stored[tag.order.index(dim)] for dim in sorted(tag.order)), tag.blocks
 
     def _with(self, **fields: Any) -> MemoryDesc:
         changed = copy.copy(self)
-        vars(changed).pop("tag", None)
+        for cached in ("tag", "stored", "_identity"):
+            vars(changed).pop(cached, None)
         vars(changed).update(fields)
         return changed
 
@@ -160,30 +156,24 @@ class MemoryDesc:
 
     @functools.cached_property
     def tag(self) -> FormatTag:
-        """The layout, less any gaps. A dim that never moves in memory keeps its place."""
+        """The layout, less any gaps."""
         plain = FormatTag(tuple(range(len(self.dims))), self._blocks)
-        moving = self._moving_strides(plain)
-        slowest_first = iter(sorted(moving, key=lambda dim: -moving[dim]))
-        return FormatTag(tuple(next(slowest_first) if dim in moving else dim for dim in plain.order), self._blocks)
+        order = nearest_order(plain.tile_counts(self.shape), self.strides) if self.strides else ()
+        return FormatTag(order or plain.order, self._blocks)
 
-    def _moving_strides(self, tag: FormatTag) -> dict[int, int]:
-        counts = tag.tile_counts(self.shape) if self.strides else ()
-        return {dim: self.strides[dim] for dim, count in enumerate(counts) if count > 1 and self.strides[dim]}
-
-    @property
-    def stored_strides(self) -> tuple[int, ...]:
-        """The strides in a buffer of the axes of `tag.stored_shape`."""
-        blocks = self.inner_blks
-        return (
-            *(self.strides[dim] for dim in self.tag.order),
-            *(math.prod(blocks[n + 1 :]) for n in range(len(blocks))),
-        )
+    @functools.cached_property
+    def stored(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and the strides of the array that a blocked buffer is. Without inner blocks they are its own."""
+        if not self._blocks:
+            return self.shape, self.strides
+        outer = (self.strides[dim] for dim in self.tag.order)
+        return self.tag.stored_shape(self.shape), (*outer, *dense_strides(self.inner_blks))
 
     @property
     def reach(self) -> int:
-        """How many elements a blocked layout needs its buffer to have. That leaves out a gap at the end."""
-        steps = zip(self.tag.stored_shape(self.shape), self.stored_strides, strict=True)
-        return self.offset + 1 + sum((size - 1) * stride for size, stride in steps) if all(self.shape) else 0
+        """How many elements a blocked buffer must have. That leaves out a gap at the end."""
+        last = sum((size - 1) * stride for size, stride in zip(*self.stored, strict=True))
+        return self.offset + last + 1 if all(self.shape) else 0
 
     def sparse_buffers(self, nnz: Dim) -> Sequence[tuple[DataType, Dim]]:
         """The type and the length of each buffer of a matrix with so many values."""
@@ -199,16 +189,16 @@ class MemoryDesc:
         elif self.format_kind is FormatKind.opaque:
             buffers = [(self.dtype, math.prod(self.shape))]
         else:
-            counts = self.tag.tile_counts(self.shape)
-            spans = (counts[dim] * stride for dim, stride in self._moving_strides(self.tag).items())
-            buffers = [(self.dtype, self.reach and max([self.reach, *spans]))]
+            buffers = [(self.dtype, max(element_count(*self.stored), self.reach))]
         if buffer not in range(len(buffers)) or not isinstance(length := buffers[buffer][1], int):
             raise InvalidArguments(f"{self} has no buffer {buffer}, or no nnz to size it by")
-        return length * buffers[buffer][0].numpy.itemsize
+        return LogicalTensor(0, buffers[buffer][0], [length]).memory_size
 
-    @property
+    @functools.cached_property
     def _identity(self) -> tuple[object, ...]:
-        details = tuple(self._moving_strides(self.tag).items()), self._blocks, self.offset, self.layout_id
+        counts = self.tag.tile_counts(self.shape) if self.strides else ()
+        moves = tuple(stride * (count > 1) for count, stride in zip(counts, self.strides, strict=True))
+        details = moves, self._blocks, self.offset, self.layout_id
         return self.format_kind, self.dims, self.dtype, self.encoding, self.nnz, details
 
     def __eq__(self, other: object) -> bool:

@@ -35,10 +35,6 @@ class FormatTag:
         outer = (_LETTERS[dim].upper() if dim in split else _LETTERS[dim] for dim in self.order)
         return "".join([*outer, *(f"{size}{_LETTERS[dim]}" for size, dim in self.blocks)])
 
-    @property
-    def is_row_major(self) -> bool:
-        return not self.blocks and list(self.order) == sorted(self.order)
-
     def block(self, dim: int) -> int:
         """How many steps of a dim lie in one tile."""
         return math.prod(size for size, split in self.blocks if split == dim)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from graphkiln.errors import InvalidShape
 from graphkiln_kernels.ir import scalars, sizes, storage, tensors
 from graphkiln_kernels.ir.ordering import Scatter
-from graphkiln_kernels.ir.scalars import BOOLEAN, S64, Operation, Scalar
-from graphkiln_kernels.ir.sizes import Shape, Size
+from graphkiln_kernels.ir.scalars import BOOLEAN, S64, Fault, Operation, Scalar
+from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from .arithmetic import cast, modulo, remainder
 from .context import concrete, current, require, same_size
@@ -22,6 +22,12 @@ _ON_BOOLEANS = {
     Operation.MULTIPLY: Operation.AND,
     Operation.MINIMUM: Operation.AND,
 }
+
+
+def checked(given: Scalar, limit: Size, fault: str, element: Callable[[Size], Scalar] = scalars.size_value) -> Scalar:
+    """`element` of a number that comes from data. One that is negative, or not below `limit`, fails the call."""
+    index = Index(limit)
+    return scalars.lookup(index, scalars.cast(given, S64), element(index), Fault(f"{current.get().label}: {fault}"))
 
 
 def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -53,12 +53,19 @@ def _window(
     return slides(image, kernel, strides, dilations or (1,) * len(kernel), before, after, auto_pad)
 
 
-def _divisor(image: Tensor, window: Sequence[Slide], steps: Sequence[Size], exclude_pad: bool) -> Tensor:
+def divisor(image: Tensor, window: Sequence[Slide], steps: Sequence[Size], exclude_pad: bool) -> Tensor:
     if not exclude_pad:
         return number(sizes.product(slide.taps for slide in window), image.dtype)
     for slide, count in zip(window, steps, strict=True):
         require(slide.overlap(count), "with exclude_pad, no window may lie wholly in the padding")
     return windows.cell_counts(image, window, steps, with_padding=False)
+
+
+def maxima(image: Tensor, window: Sequence[Slide], steps: Sequence[Size], of_padding: float) -> Tensor:
+    result = windows.pool(Operation.MAXIMUM, image, window, steps)
+    if all(slide.always_meets_data(count) for slide, count in zip(window, steps, strict=True)):
+        return result
+    return where(windows.cell_counts(image, window, steps, with_padding=False) > 0, result, of_padding)
 
 
 @op(OpKind.MaxPool)
@@ -80,10 +87,7 @@ def max_pool(
     image = move_axis(src, channel_axis(data_format), 1)
     window = _window(image, kernel, strides, pads_begin, pads_end, auto_pad, dilations)
     steps = [slide.steps(round_up=rounding_type == "ceil") for slide in window]
-    result = windows.pool(Operation.MAXIMUM, image, window, steps)
-    if not all(slide.always_meets_data(count) for slide, count in zip(window, steps, strict=True)):
-        counts = windows.cell_counts(image, window, steps, with_padding=False)
-        result = where(counts > 0, result, storage.limits(result_type)[0])
+    result = maxima(image, window, steps, storage.limits(result_type)[0])
     return cast(move_axis(result, 1, channel_axis(data_format)), result_type)
 
 
@@ -104,7 +108,7 @@ def average_pool(
     image = move_axis(src, channel_axis(data_format), 1)
     window = _window(image, kernel, strides, pads_begin, pads_end, auto_pad)
     steps = [slide.steps(round_up=rounding_type == "ceil") for slide in window]
-    result = windows.pool(Operation.ADD, image, window, steps) / _divisor(image, window, steps, exclude_pad)
+    result = windows.pool(Operation.ADD, image, window, steps) / divisor(image, window, steps, exclude_pad)
     return move_axis(result, 1, channel_axis(data_format))
 
 
@@ -149,5 +153,5 @@ def average_pool_backward(
     )
     window = _window(image, kernel, strides, pads_begin, pads_end, auto_pad)
     check_steps(diff, image.shape[0], image.shape[1], window)
-    shares = diff / _divisor(image, window, diff.shape[2:], exclude_pad)
+    shares = diff / divisor(image, window, diff.shape[2:], exclude_pad)
     return move_axis(gradients.of_window_sums(shares, window), 1, channel_axis(data_format))

@@ -1,0 +1,152 @@
+"""Pooling, local response normalisation and resampling."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from graphkiln.arguments import Arg
+from graphkiln.errors import InvalidShape
+from graphkiln_kernels.ir import scalars, sizes, storage
+from graphkiln_kernels.ir.scalars import F32, S64, Operation, Scalar
+from graphkiln_kernels.ir.sizes import Shape
+
+from ..library import gradients, views, windows
+from ..library.arithmetic import power, where
+from ..library.context import concrete
+from ..library.indexing import checked
+from ..library.tensor import Tensor, compute
+from ..library.transposed import overlap_add
+from ..library.windows import Slide
+from ..onednn import network, resize
+from ..onednn.common import check_shapes, check_steps
+from ..schema import Count, Integers, Pads, Steps
+from ..signatures import with_attributes_of
+from .arguments import Arguments
+from .definition import Results, primitive
+
+Pooling: TypeAlias = Literal["pooling_max", "pooling_avg_include_padding", "pooling_avg_exclude_padding"]
+Resampling: TypeAlias = Literal["resampling_nearest", "resampling_linear"]
+Neighbourhood: TypeAlias = Literal["lrn_across_channels", "lrn_within_channel"]
+
+
+def _window(
+    image: Tensor,
+    *,
+    kernel: Steps,
+    strides: Steps = (),
+    dilation: Pads = (),
+    padding_l: Pads = (),
+    padding_r: Integers = (),
+) -> list[Slide]:
+    dilations = [gap + 1 for gap in dilation]
+    return windows.slides(
+        image, kernel, strides=strides, dilations=dilations, before=padding_l, after=padding_r, auto_pad="None"
+    )
+
+
+def _divisor(image: Tensor, window: Sequence[Slide], algorithm: Pooling) -> Tensor:
+    steps = [slide.steps() for slide in window]
+    return network.divisor(image, window, steps, exclude_pad=algorithm == "pooling_avg_exclude_padding")
+
+
+@primitive
+@with_attributes_of(_window)
+def pooling_forward(src: Tensor, *, algorithm: Pooling, **attributes: Any) -> Results:
+    """DST. For `pooling_max`, WORKSPACE says where each maximum was. `dilation` counts from zero."""
+    window = _window(src, **attributes)
+    steps = [slide.steps() for slide in window]
+    if algorithm != "pooling_max":
+        return {Arg.DST: windows.pool(Operation.ADD, src, window, steps) / _divisor(src, window, algorithm)}
+    peaks = network.maxima(src, window, steps, storage.limits(F32)[0])
+    cells = windows.locate(src, peaks, window)
+    # A window of only padding has no cell, and names the one past the last.
+    count = views.from_sizes([src.primitive.element_count])
+    return {Arg.DST: peaks, Arg.WORKSPACE: where(cells < count, cells, count)}
+
+
+@primitive
+@with_attributes_of(_window)
+def pooling_backward(diff_dst: Tensor, *, algorithm: Pooling, arguments: Arguments, **attributes: Any) -> Results:
+    """DIFF_SRC, which needs its dims. `pooling_max` takes the WORKSPACE, and no SRC."""
+    image = arguments.like(Arg.DIFF_SRC)
+    window = _window(image, **attributes)
+    check_steps(diff_dst, image.shape[0], image.shape[1], window)
+    if algorithm != "pooling_max":
+        return {Arg.DIFF_SRC: gradients.of_window_sums(diff_dst / _divisor(image, window, algorithm), window)}
+    cells, limit = arguments.workspace(S64, *diff_dst.shape), image.primitive.element_count + 1
+    message = "the WORKSPACE names a cell that is out of range, so it is not what the forward primitive wrote"
+    winners = compute(cells.shape, lambda at: checked(cells.at(at), limit, message))
+    return {Arg.DIFF_SRC: _to_winners(winners, diff_dst, image, window)}
+
+
+def _to_winners(winners: Tensor, diff: Tensor, image: Tensor, window: Sequence[Slide]) -> Tensor:
+    def share(position: Shape) -> Scalar:
+        result, taps = position[:2] + position[diff.rank :], position[2 : diff.rank]
+        moves = zip(window, result[2:], taps, strict=True)
+        cell = (*result[:2], *(step * slide.stride + tap * slide.dilation - slide.before for slide, step, tap in moves))
+        won = scalars.apply(Operation.EQUAL, winners.at(result), scalars.size_value(sizes.flatten(cell, image.shape)))
+        return scalars.apply(Operation.SELECT, won, diff.at(result), scalars.literal(0, F32))
+
+    patches = compute((*diff.shape[:2], *(slide.taps for slide in window), *diff.shape[2:]), share)
+    return overlap_add(patches, window)
+
+
+class _Neighbours:
+    def __init__(
+        self, *, local_size: Count, alpha: float, beta: float, k: float = 1.0, algorithm: Neighbourhood
+    ) -> None:
+        self._size, self._is_across = local_size, algorithm == "lrn_across_channels"
+        self.alpha, self.beta, self._k = alpha, beta, k
+
+    def mean(self, x: Tensor) -> Tensor:
+        """Over a window that is centred on each element. What lies past the edges counts as zero."""
+        if x.rank < (2 if self._is_across else 3):
+            raise InvalidShape(f"the input has too few axes for this algorithm: it is {x}")
+        image, reach = views.unsqueeze(x, [1]) if self._is_across else x, (self._size - 1) // 2
+        count = 1 if self._is_across else x.rank - 2
+        reaches = (*[reach] * count, *[0] * (image.rank - 2 - count))
+        window = _window(image, kernel=tuple(2 * n + 1 for n in reaches), padding_l=reaches, padding_r=reaches)
+        sums = windows.pool(Operation.ADD, image, window, image.shape[2:])
+        return views.reshape(sums, x.shape) / float(self._size) ** count
+
+    def base(self, x: Tensor) -> Tensor:
+        return self._k + self.alpha * self.mean(x * x)
+
+
+@primitive
+@with_attributes_of(_Neighbours)
+def lrn_forward(src: Tensor, **attributes: Any) -> Results:
+    """DST, which is `src * base ** -beta`, and WORKSPACE, that base: `k + alpha` times the neighbours' mean square."""
+    neighbours = _Neighbours(**attributes)
+    base = neighbours.base(src)
+    return {Arg.DST: src * power(base, -neighbours.beta), Arg.WORKSPACE: base}
+
+
+@primitive
+@with_attributes_of(_Neighbours)
+def lrn_backward(src: Tensor, diff_dst: Tensor, *, arguments: Arguments, **attributes: Any) -> Results:
+    """DIFF_SRC. The WORKSPACE is optional, and saves work."""
+    check_shapes("the gradient is of each element", src, diff_dst)
+    neighbours = _Neighbours(**attributes)
+    base = arguments.workspace(F32, *src.shape) if arguments.peek(Arg.WORKSPACE) else neighbours.base(src)
+    direct = diff_dst * power(base, -neighbours.beta)
+    return {Arg.DIFF_SRC: direct - 2 * neighbours.alpha * neighbours.beta * src * neighbours.mean(direct * src / base)}
+
+
+def _sampling(algorithm: Resampling, grid: Tensor) -> dict[str, Any]:
+    if grid.rank < 3:
+        raise InvalidShape(f"resampling needs a batch, a channel and a spatial axis, but has {grid}")
+    mode = algorithm.removeprefix("resampling_")
+    return {"mode": mode, "sizes": tuple(map(concrete, grid.shape[2:])), "data_format": "NCX"}
+
+
+@primitive
+def resampling_forward(src: Tensor, *, algorithm: Resampling, arguments: Arguments) -> Results:
+    """DST, which needs its dims."""
+    return {Arg.DST: resize.interpolate(src, **_sampling(algorithm, arguments.like(Arg.DST)))}
+
+
+@primitive
+def resampling_backward(diff_dst: Tensor, *, algorithm: Resampling, arguments: Arguments) -> Results:
+    """DIFF_SRC, which needs its dims."""
+    image = arguments.like(Arg.DIFF_SRC)
+    return {Arg.DIFF_SRC: resize.interpolate_backward(image, diff_dst, **_sampling(algorithm, diff_dst))}
