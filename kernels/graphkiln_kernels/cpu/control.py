@@ -93,9 +93,10 @@ def when(condition: Value) -> Iterator[None]:
         yield
 
 
-def _loop_hints(module: Any) -> Any:
+def _loop_hints(module: Any, *, unroll: bool) -> Any:
     """LLVM may unroll a loop of known length. The others are short or unrolled already, and would only grow."""
-    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.runtime.disable")])
+    name = "llvm.loop.unroll.runtime.disable" if unroll else "llvm.loop.unroll.disable"
+    hint = module.add_metadata([ir.MetaDataString(module, name)])
     # A loop's node must name itself first, which llvmlite has no call for.
     node = ir.values.MDValue(module, [], str(len(module.metadata)))
     node.operands = (node, hint)
@@ -103,7 +104,7 @@ def _loop_hints(module: Any) -> Any:
 
 
 @contextlib.contextmanager
-def loop_while(condition: Callable[[], Value]) -> Iterator[None]:
+def loop_while(condition: Callable[[], Value], *, unroll: bool = True) -> Iterator[None]:
     instructions = builder()
     head, body, after = (instructions.append_basic_block() for _ in range(3))
     instructions.branch(head)
@@ -113,14 +114,14 @@ def loop_while(condition: Callable[[], Value]) -> Iterator[None]:
     with _region(instructions):
         yield
     latch = instructions.branch(head)
-    latch.set_metadata("llvm.loop", _loop_hints(instructions.module))
+    latch.set_metadata("llvm.loop", _loop_hints(instructions.module, unroll=unroll))
     instructions.position_at_end(after)
 
 
 @contextlib.contextmanager
-def loop(stop: Operand, *, start: Operand = 0, step: Operand = 1) -> Iterator[Value]:
+def loop(stop: Operand, *, start: Operand = 0, step: Operand = 1, unroll: bool = True) -> Iterator[Value]:
     counter = Variable(lift(start))
-    with loop_while(lambda: counter.value < stop):
+    with loop_while(lambda: counter.value < stop, unroll=unroll):
         position = counter.value
         yield position
         counter.value = position + step

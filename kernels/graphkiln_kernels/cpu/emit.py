@@ -25,7 +25,7 @@ from .team import define_team
 from .winograd import Winograd, emit_winograd
 
 # What kernels import from the support code.
-SHARED_ROUTINES = (*tiles.TABLE_NAMES.values(), squares.ROUTINE_NAME)
+SHARED_ROUTINES = (*tiles.TABLE_NAMES.values(), *squares.ROUTINES.values())
 
 TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
     Map: emit_map,

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..ir.scalars import F32, F64, S32, S64, Operation
+from . import features, vectors
 from .control import Variable, loop, stack, when
 from .values import Operand, Value, at_least, at_most, call, constant, fma, intrinsic, llvm_type, select, shuffle, unify
 
@@ -32,6 +33,7 @@ _ROUNDER = 1.5 * 2**23
 _PI_HIGH = math.floor(math.pi * 2**26) / 2**26
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
 _ANGLE_LIMIT = 2.0**22
+_TABLE_LANES = 16
 
 
 def from_libm(name: str, *operands: Value) -> Value:
@@ -56,6 +58,8 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def exp(x: Value) -> Value:
     """`2**n * exp(r)`, where `x = n ln 2 + r`."""
+    if features.has("avx512f") and x.lanes % _TABLE_LANES == 0:
+        return _exp_by_table(x)
     x = at_most(at_least(x, -88.0), 89.0)
     shifted = fma(x, math.log2(math.e), _ROUNDER)
     n = shifted - _ROUNDER
@@ -64,6 +68,33 @@ def exp(x: Value) -> Value:
     twice = fma(_polynomial(r, [2 * term for term in _EXPM1_OVER_X]), r, 2.0)
     exponent = at_least(shifted, _ROUNDER - 126).reinterpret(S32) + 126
     return twice * (exponent << 23).reinterpret(F32)
+
+
+def _exp_by_table(x: Value) -> Value:
+    """With `n` in 32nds, whose powers lie in two registers, `r` is so small that three terms do."""
+    steps = 2 * _TABLE_LANES
+    x = at_least(x, -104.0)
+    shifted = fma(x, math.log2(math.e), _ROUNDER / steps)
+    n = shifted - _ROUNDER / steps
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    low, high = vectors.split(vectors.of([2 ** (step / steps) for step in range(steps)], F32), _TABLE_LANES)
+
+    def look_up(step: Value) -> Value:
+        return _instruction("vpermi2var.ps.512", low, step, high)
+
+    def scale(value: Value, power: Value) -> Value:
+        """By two to the floor of `power`. An infinite power gives infinity even from NaN, so `x` needs no ceiling."""
+        return _instruction("mask.scalef.ps.512", value, power, value, constant(-1, np.dtype("i2")), constant(4, S32))
+
+    fraction = vectors.in_registers(look_up, _TABLE_LANES, shifted.reinterpret(S32))
+    # The slope is raised to stand in for the cubic term.
+    product = fma(fraction * r, fma(r, 0.5, 1 + (math.log(2) / (2 * steps)) ** 2 / 8), fraction)
+    return vectors.in_registers(scale, _TABLE_LANES, product, n)
+
+
+def _instruction(name: str, first: Value, *others: Value) -> Value:
+    raw = call(f"llvm.x86.avx512.{name}", first.raw.type, first.raw, *(other.raw for other in others))
+    return Value(raw, first.dtype, first.lanes)
 
 
 def log(x: Value) -> Value:
@@ -221,8 +252,9 @@ OPERATIONS: dict[Operation, Callable[..., Value]] = {
 }
 
 
-def across_lanes(operation: Operation, vector: Value) -> Value:
+def across_lanes(operation: Operation, registers: Sequence[Value]) -> Value:
     """One value from all the lanes, combined half with half."""
+    vector = functools.reduce(OPERATIONS[operation], registers)
     while (half := vector.lanes // 2) > 0:
         low, high = (shuffle(vector, vector, range(start, start + half)) for start in (0, half))
         vector = OPERATIONS[operation](low, high)

@@ -15,7 +15,7 @@ from ..ir import sizes
 from ..ir.calls import Argument
 from ..ir.scalars import S64, U8, DType, Fault
 from ..ir.sizes import Size, Symbol
-from . import narrow
+from . import features
 from .control import function
 from .scope import Scope
 from .target import CACHE_LINE, Target
@@ -49,8 +49,8 @@ class Kernel:
 @contextlib.contextmanager
 def define_kernel(module: Any, name: str, target: Target, arguments: Sequence[Argument]) -> Iterator[Kernel]:
     """The first argument is the result. Each is found in the call's frame, through the step's list of slots."""
-    with function(module, name, 6) as (frame, slots, unit, previous_unit, scratch, status), narrow.targeting(target):
-        scope = Scope(target.lanes, {}, {}, Pointer.at(status, S64))
+    with function(module, name, 6) as (frame, slots, unit, previous_unit, scratch, status), features.targeting(target):
+        scope = Scope(target.lanes, target.lanes, {}, {}, Pointer.at(status, S64))
         for number, argument in enumerate(arguments):
             value = Pointer.at(frame, S64)[Pointer.at(slots, S64)[number]]
             if isinstance(argument, Symbol):

@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from ..ir import access, scalars, sizes
+from ..ir.interior import interior
 from ..ir.recurrence import Slice
-from ..ir.scalars import Inside, Load, Lookup, Reduce, Scalar
+from ..ir.scalars import Load, Scalar
 from ..ir.sizes import Index, Size
-from ..ir.tensors import Extension, Map, Private, map_over
-from . import squares
-from .control import loop, pieces
+from ..ir.tensors import Extension, Map, map_over
+from . import squares, vectors
+from .control import Variable, loop, pieces, when
 from .kernel import Kernel
-from .scope import Scope, contiguous_index
-from .values import Pointer, Value, at_most
+from .loops import Loops, transposed_loads, typical
+from .passes import Pass, points_at_once, prefetch_share, split_into_passes
+from .scope import Scope
+from .values import Pointer, Value, at_most, constant
 
 # Elements in a unit of work: enough to hide the cost of claiming it.
-UNIT_ELEMENTS = 8192
-# The longest row that is worth keeping between the passes of a softmax or a norm.
-KEPT_ROW_ELEMENTS = 1 << 14
-# Each pass over a row waits for the one before, so rows take each pass in groups, to overlap.
-ROWS_AT_ONCE = 6
+UNIT_ELEMENTS = 16384
+# A result of this size will have left the caches before anything reads it, so it may as well bypass them.
+STREAMED_BYTES = 24 << 20
 
 
 def emit_map(tensor: Map, kernel: Kernel) -> Size:
-    nest = Nest.of(tensor, kernel)
+    nest, scope = Nest.of(tensor, kernel), kernel.scope
+    if not sizes.is_nonnegative(STREAMED_BYTES - 1 - tensor.byte_count):
+        nest.streams = scope.size(tensor.byte_count) >= STREAMED_BYTES
+    nest.prefetches = bool(nest.passes and nest.outer) and typical(tensor.byte_count) > kernel.target.level2_bytes
     points = sizes.product(index.extent for index in nest.outer) * sizes.minimum(tensor.element_count, 1)
     grain = sizes.maximum(sizes.divide(UNIT_ELEMENTS, sizes.maximum(nest.work_per_point, 1)), 1)
-    first = kernel.unit * kernel.scope.size(grain)
-    count = at_most(kernel.scope.size(grain), kernel.scope.size(points) - first)
-    nest.emit_points(count, lambda number: (kernel.scope.bind_all(nest.outer, first + number), kernel.result))
+    first = kernel.unit * scope.size(grain)
+    count = at_most(scope.size(grain), scope.size(points) - first)
+    nest.emit_points(count, lambda number: (scope.bind_all(nest.outer, first + number), kernel.result))
+    if nest.streams:
+        with when(nest.streams):
+            vectors.finish_streams()
     return sizes.ceiling(points, grain)
 
 
@@ -50,94 +57,31 @@ def emit_slice(tensor: Slice, kernel: Kernel) -> Size:
 
 @dataclass
 class Nest:
-    """The loops that fill a tensor. Each point of `outer` is independent work, done by the `inner` loops."""
+    """The code that fills a tensor. Each point of `outer` is independent work."""
 
+    loops: Loops
+    passes: list[tuple[Pass, Pointer]]  # They come first, and each has room for a group of points.
     body: Scalar
-    offset: Size
-    outer: list[Index]
-    inner: list[Index]
-    lane: Index | None = None
-    across: Index | None = None  # With `lane`, it spans the squares that are transposed in registers.
-    interleaved: Index | None = None  # A short axis inside `lane`, such as the channels of a picture.
-    counts: dict[Index, Size] = field(default_factory=dict)  # Where a loop stops short of its extent.
-    stages: list[tuple[Private, Scalar, Pointer]] = field(default_factory=list)  # What `body` reads from scratch.
+    streams: Value | None = None  # Whether the result bypasses the caches.
+    prefetches: bool = False
 
     @staticmethod
     def of(tensor: Map, kernel: Kernel, *, whole_rows: bool = False) -> Nest:
-        lanes, panel_width = kernel.target.lanes, tensor.layout.panel_width if tensor.layout else 0
-        offset = tensor.offset(tensor.position)
-        indices, values = access.coalesce([tensor.indices[axis] for axis in tensor.order], tensor.body, offset)
-        nest = Nest(scalars.substitute(tensor.body, values), sizes.substitute(offset, values), indices, [])
-        if _can_interleave(indices, nest, lanes) and not whole_rows:
-            nest.interleaved = indices.pop()
-        lane = nest.lane = indices[-1] if indices and _suits_vectors(indices[-1], nest.body, lanes) else None
+        loops = Loops.of(tensor, kernel.target, whole_rows=whole_rows)
+        passes, body = split_into_passes(loops)
+        rooms = [kernel.scratch(x.result.dtype, points_at_once(loops) * x.result.element_count) for x in passes]
+        return Nest(loops, list(zip(passes, rooms, strict=True)), body)
 
-        # A statistic, such as a row's mean, is computed once for the elements that share it.
-        reduces = (scalar for scalar in _unconditional(nest.body) if isinstance(scalar, Reduce))
-        statistics = [reduce for reduce in reduces if not reduce.free.issuperset(indices)]
-        if statistics or whole_rows:
-            shared = frozenset().union(*(reduce.free for reduce in statistics))
-            nest.outer, nest.inner = [i for i in indices if i in shared], [i for i in indices if i not in shared]
-        if lane in nest.outer:
-            assert lane is not None
-            nest.across = (
-                None if scalars.reduces(nest.body) or nest.interleaved else _transposed_index(indices, nest.body, lanes)
-            )
-            span = panel_width or (lanes if statistics else 4 * lanes if nest.across else UNIT_ELEMENTS // 8)
-            if nest.across:
-                nest.across = nest._split(nest.across, lanes)
-            nest.lane = nest._split(lane, span)
-        elif nest.inner == [lane]:
-            nest._stage_rows(statistics, kernel)
-        elif lane is None and not statistics and indices and _is_short(indices[-1], lanes):
-            nest.inner.append(nest.outer.pop())
-        return nest
+    @property
+    def outer(self) -> list[Index]:
+        return self.loops.outer
 
     @property
     def work_per_point(self) -> Size:
-        inner = sizes.product(self.counts.get(index, index.extent) for index in self.inner)
-        first_pieces = dict.fromkeys(self.outer, 0)
-        repeated = (reduce for reduce in scalars.reduces(self.body) if not self.inner or reduce.free & set(self.inner))
-        depth = sizes.total(sizes.product(index.extent for index in reduce.indices) for reduce in repeated)
-        return sizes.substitute(inner, first_pieces) * (depth + len(self.stages) + 1)
-
-    def _split(self, index: Index, span: int) -> Index:
-        """Move `index` inside, in pieces of `span` steps. Returns the index within a piece."""
-        place = self.outer.index(index)
-        if isinstance(index.extent, int) and index.extent <= span:
-            within = self.outer.pop(place)
-        else:
-            piece, within = Index(sizes.ceiling(index.extent, span)), Index(span)
-            self.outer[place] = piece
-            self.counts[within] = sizes.minimum(span, index.extent - piece * span)
-            self.body = scalars.substitute(self.body, {index: piece * span + within})
-            self.offset = sizes.substitute(self.offset, {index: piece * span + within})
-        self.inner.insert(0, within)
-        return within
-
-    def _stage_rows(self, statistics: Sequence[Reduce], kernel: Kernel) -> None:
-        """Give each statistic a pass of its own, and so too the values it combines if the result needs them again."""
-        lane = self.lane
-        assert lane is not None
-        passes = [index for reduce in statistics for index in reduce.indices if index.extent == lane.extent]
-        can_keep = not isinstance(lane.extent, int) or lane.extent <= KEPT_ROW_ELEMENTS
-
-        def stage(value: Scalar, *shape: Size) -> Private:
-            private = Private(dtype=value.dtype, shape=shape, name="staged")
-            self.stages.append((private, value, kernel.scratch(value.dtype, ROWS_AT_ONCE * private.element_count)))
-            return private
-
-        while reduce := next(
-            (x for x in _unconditional(self.body) if isinstance(x, Reduce) and lane not in x.free), None
-        ):
-            value = scalars.substitute(reduce.body, {reduce.indices[0]: lane})
-            whole_row = len(reduce.indices) == 1 and reduce.indices[0] in passes and lane in value.free
-            if can_keep and whole_row and not isinstance(value, Load) and value in _unconditional(self.body):
-                row = stage(value, lane.extent)
-                uses = {scalars.substitute(value, {lane: at}): Load(row, (at,)) for at in (*passes, lane)}
-            else:
-                uses = {reduce: Load(stage(reduce), ())}
-            self.body = scalars.replace(self.body, uses)
+        elements = sizes.substitute(
+            sizes.product(map(self.loops.count, self.loops.inner)), dict.fromkeys(self.outer, 0)
+        )
+        return elements * (len(self.passes) if self.passes else self.loops.depth)
 
     def emit_whole(self, scope: Scope, result: Pointer) -> None:
         """All of the work, on this thread."""
@@ -146,110 +90,98 @@ class Nest:
 
     def emit_points(self, count: Value, point: Callable[[Value], tuple[Scope, Pointer]]) -> None:
         """The work of `count` points. `point` gives each one's scope, and where the result lies."""
-        with pieces(count, ROWS_AT_ONCE if self.stages else 1 << 62) as group:
-            for private, value, _ in [*self.stages, (None, self.body, None)]:
+        with pieces(count, points_at_once(self.loops) if self.passes else 1 << 62) as group:
+            for turn, current in enumerate([*(each for each, _ in self.passes), None]):
                 with loop(group.length) as number:
                     scope, result = point(group.first + number)
-                    for staged, _, start in self.stages:
-                        scope = scope.with_buffer(staged, start + number * scope.size(staged.element_count))
-                    if private is None:
-                        self._emit_loops(scope, self.inner, value, result, self.offset)
+                    for each, room in self.passes:
+                        scope = scope.with_buffer(each.result, room + number * scope.size(each.result.element_count))
+                    if self.prefetches and turn:
+                        prefetch_share(scope, self.loops, turn - 1, len(self.passes))
+                    if current:
+                        into = _Destination(scope.buffers[current.result], current.offset)
+                        self._emit_loops(scope, current.indices, current.value, into)
                     else:
-                        indices = self.inner[: private.rank]
-                        self._emit_loops(scope, indices, value, scope.buffers[private], sizes.total(indices))
+                        into = _Destination(result, self.loops.offset, self.streams)
+                        self._emit_loops(scope, self.loops.inner, self.body, into)
 
-    def _emit_loops(self, scope: Scope, indices: Sequence[Index], body: Scalar, result: Pointer, offset: Size) -> None:
-        if not indices and self.interleaved:
-            parts = [
-                scalars.substitute(body, {self.interleaved: place})
-                for place in range(sizes.estimate(self.interleaved.extent))
-            ]
-            start = sizes.substitute(offset, {self.interleaved: 0})
-            scope.write_interleaved(result, start, [scope.evaluate(part) for part in parts])
-            return
+    def _emit_loops(self, scope: Scope, indices: Sequence[Index], body: Scalar, into: _Destination) -> None:
         if not indices:
-            scope.write(result, offset, scope.evaluate(body))
+            self._emit_element(scope, body, into)
             return
         index, *rest = indices
-        count = self.counts.get(index, index.extent)
-        turned = self._load_squares(scope, body, scope.size(count)) if index is self.across else {}
-        for scalar in _unconditional(body):
-            if scalar.free.isdisjoint([*indices, self.interleaved]):
+        count = self.loops.count(index)
+        turned = self._load_squares(scope, body, scope.size(count)) if index is self.loops.across else {}
+        for scalar in scalars.unconditional(body):
+            if scalar.free.isdisjoint([*indices, self.loops.interleaved]):
                 scope.evaluate(scalar)
-        if index is self.lane:
-            for vector in scope.vectors(index, count, unroll=not rest):
-                self._emit_loops(vector, rest, body, result, offset)
+        if index is self.loops.lane and self.loops.segments:
+            for start, length in self.loops.segments:
+                moved = {index: start + (within := Index(length))}
+                part = scalars.substitute(body, moved)
+                for vector in scope.wide_vectors(within, length, self.loops.registers):
+                    self._emit_element(vector, part, replace(into, offset=sizes.substitute(into.offset, moved)))
+            return
+        if index is self.loops.lane:
+            is_light = not rest and not scalars.reduces(body)
+            for vector in scope.wide_vectors(index, count, self.loops.registers, unroll=is_light):
+                self._emit_loops(vector, rest, body, into)
             return
         with loop(scope.size(count)) as step:
             scope = scope.bind(index, step)
             for load, square in turned.items():
                 scope = scope.bind(load, (square + step * scope.lanes).load(scope.lanes))
-            self._emit_loops(scope, rest, body, result, offset)
+            self._emit_loops(scope, rest, body, into)
+
+    def _emit_element(self, scope: Scope, body: Scalar, into: _Destination) -> None:
+        if (phase := self.loops.interleaved) is None:
+            scope.write(into.start, into.offset, _evaluate(scope, body), into.streams)
+            return
+        phases = [{phase: place} for place in range(sizes.estimate(phase.extent))]
+        bounds = [sizes.substitute(self.loops.present, each) for each in phases]
+        nothing = scalars.literal(0, body.dtype)
+        parts = [
+            _evaluate(scope, scalars.inside([bound], scalars.substitute(body, each), nothing))
+            for bound, each in zip(bounds, phases, strict=True)
+        ]
+        scope.write_interleaved(into.start, sizes.substitute(into.offset, phases[0]), parts, bounds, into.streams)
 
     def _load_squares(self, scope: Scope, body: Scalar, count: Value) -> dict[Load, Pointer]:
         """Read along `across`, where memory is contiguous, and turn the vectors to run along the lane."""
-        assert self.across is not None
-        assert scope.lane is not None
-        lane = scope.lane
-        rows = scope.size(self.counts.get(lane.index, lane.index.extent)) - lane.first
+        lane, across = scope.lane, self.loops.across
+        assert lane is not None
+        assert across is not None
+        rows = scope.size(self.loops.count(lane.index)) - lane.first
         found = {}
-        for load in _transposed_loads(body, lane.index, self.across):
-            corner = scope.size(sizes.substitute(access.offset(load), {lane.index: 0, self.across: 0}))
+        for load in transposed_loads(body, lane.index, across):
+            corner = scope.size(sizes.substitute(access.offset(load), {lane.index: 0, across: 0}))
             step = scope.size(access.stride(load, lane.index) or 0)
             source = scope.buffers[load.tensor] + corner + lane.first * step
             found[load] = squares.transposed(source, step, rows, count, scope.lanes)
         return found
 
 
-def _unconditional(root: Scalar) -> list[Scalar]:
-    """The subexpressions that are always evaluated, and that may therefore be evaluated early."""
-    found: dict[Scalar, None] = {}
-
-    def visit(scalar: Scalar) -> None:
-        if scalar not in found:
-            children = () if isinstance(scalar, Inside) else scalar.children
-            for child in children[:1] if isinstance(scalar, Lookup) else children:
-                visit(child)
-            found[scalar] = None
-
-    visit(root)
-    return [scalar for scalar in found if scalar.free <= root.free]
+@dataclass(frozen=True)
+class _Destination:
+    start: Pointer
+    offset: Size
+    streams: Value | None = None
 
 
-def _is_short(index: Index, lanes: int) -> bool:
-    return isinstance(index.extent, int) and 4 * index.extent <= lanes
-
-
-def _can_interleave(indices: Sequence[Index], nest: Nest, lanes: int) -> bool:
-    if len(indices) < 2 or scalars.reduces(nest.body):
-        return False
-    long, short = indices[-2:]
-    dense = (sizes.stride(nest.offset, long), sizes.stride(nest.offset, short)) == (short.extent, 1)
-    runs_along = any(access.stride(load, long) == 1 for load in scalars.loads(nest.body))
-    return dense and runs_along and short.extent in range(2, 5) and not _is_short(long, lanes)
-
-
-def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:
-    if _is_short(index, lanes):
-        return False
-    # Where a reduction runs through contiguous memory, the lanes serve it better.
-    return not any(
-        contiguous_index(access.coalesced(reduce), lanes)
-        and not any(access.stride(load, index) == 1 for load in scalars.loads(reduce))
-        for reduce in scalars.reduces(body)
-        if index in reduce.free
+def _evaluate(scope: Scope, body: Scalar) -> Value:
+    """With no checks of position, where the whole vector is clear of the edges."""
+    lane = scope.lane and scope.lane.index
+    simpler, bounds = interior(body, lane, scope.knows)
+    along_lane = any(lane in sizes.indices_in(bound) for bound in bounds)
+    # A check that is made once costs no more than this one would, and a partial vector is at an edge anyway.
+    is_partial = scope.lane is not None and scope.lane.mask is not None
+    if not bounds or (is_partial if along_lane else not scalars.reduces(body)):
+        return scope.evaluate(body)
+    result, is_clear = (
+        Variable(constant(0, body.dtype).spread(scope.lanes if lane else 1)),
+        scope.nonnegative_throughout(bounds),
     )
-
-
-def _transposed_loads(body: Scalar, lane: Index, across: Index) -> Iterator[Load]:
-    for load in _unconditional(body):
-        if isinstance(load, Load) and load.dtype.itemsize == squares.ELEMENT_BYTES and access.stride(load, across) == 1:
-            step = access.stride(load, lane)
-            if step is not None and step not in (0, 1) and across not in sizes.indices_in(step):
-                yield load
-
-
-def _transposed_index(indices: Sequence[Index], body: Scalar, lanes: int) -> Index | None:
-    *others, lane = indices
-    long_enough = (index for index in others if not _is_short(index, lanes))
-    return next((index for index in long_enough if any(_transposed_loads(body, lane, index))), None)
+    for condition, version in ((is_clear, simpler), (~is_clear, body)):
+        with when(condition):
+            result.value = scope.evaluate(version)
+    return result.value

@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import math
-from collections.abc import Iterator
 
 from llvmlite import ir
 
 from ..ir import storage
 from ..ir.scalars import F32, F64, S32, U8, DType
 from ..ir.storage import BF16, E8M0, F16, code_of
-from .target import Target
+from . import features
 from .values import Value, builder, constant, intrinsic, llvm_type, select
 
 # The fields of an f32.
 _FRACTION_BITS = 23
 _BIAS = 127
 
-# Without instructions for f16, LLVM would call a runtime library that is not there.
-_converts_halves: contextvars.ContextVar[bool] = contextvars.ContextVar("converts halves", default=False)
 
-
-@contextlib.contextmanager
-def targeting(target: Target) -> Iterator[None]:
-    """Let the conversions that are written meanwhile use the instructions of `target`."""
-    token = _converts_halves.set("f16c" in target.needs or target.architecture == "aarch64")
-    try:
-        yield
-    finally:
-        _converts_halves.reset(token)
+def _converts_halves() -> bool:
+    """Without instructions for f16, LLVM would call a runtime library that is not there."""
+    return features.has("f16c") or features.has("aarch64")
 
 
 def widen(x: Value) -> Value:
@@ -38,7 +27,7 @@ def widen(x: Value) -> Value:
     if wide != F32:
         spare = 8 - storage.bit_width(x.dtype)
         return x.reinterpret(wide) << spare >> spare
-    if x.dtype == F16 and _converts_halves.get():
+    if x.dtype == F16 and _converts_halves():
         return Value(builder().fpext(builder().bitcast(x.raw, _halves(x.lanes)), llvm_type(F32, x.lanes)), F32, x.lanes)
     code = x.reinterpret(storage.unsigned(x.dtype)).to(S32)
     if x.dtype == BF16:
@@ -55,7 +44,7 @@ def narrow(x: Value, dtype: DType) -> Value:
     if not storage.is_float(dtype):
         return (x.to(S32).to(U8) & (1 << storage.bit_width(dtype)) - 1).reinterpret(dtype)
     x = _as_f32(x)
-    if dtype == F16 and _converts_halves.get():
+    if dtype == F16 and _converts_halves():
         halves = builder().fptrunc(x.raw, _halves(x.lanes))
         return Value(builder().bitcast(halves, llvm_type(F16, x.lanes)), F16, x.lanes)
     if dtype == BF16:

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..ir import access, scalars, sizes
-from ..ir.scalars import Apply, Fault, Inside, Literal, Load, Lookup, Operation, Reduce, Scalar, SizeValue
+from ..ir.scalars import S64, Apply, Fault, Inside, Literal, Load, Lookup, Operation, Reduce, Scalar, SizeValue
 from ..ir.sizes import Extreme, Index, Quotient, Size, Symbolic
 from ..ir.tensors import Tensor
-from . import functions
+from . import functions, vectors
 from .control import Variable, loop, when
 from .values import (
     Operand,
@@ -32,6 +32,8 @@ from .values import (
 
 # Up to this many vectors, straight-line code beats a loop.
 UNROLLED_VECTORS = 4
+# A long reduction keeps this many registers of partial results, so that it never waits for the last step.
+PARTIAL_RESULTS = 4
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Scope:
     """What is bound here, and what has been computed already."""
 
     lanes: int
+    register_lanes: int  # A vector may take several registers.
     buffers: dict[Tensor, Pointer]
     fault_codes: dict[Fault, Value]
     status: Pointer
@@ -93,9 +96,23 @@ class Scope:
         whole = length & -self.lanes
         with loop(whole, step=self.lanes) as done:
             yield self.vector(index, done + start)
-        if not _is_multiple(count, self.lanes):
+        if not access.is_multiple(count, self.lanes):
             with when(whole < length):
                 yield self.vector(index, whole + start, first_lanes(length - whole, self.lanes))
+
+    def wide_vectors(self, index: Index, count: Size, registers: int, *, unroll: bool = True) -> Iterator[Scope]:
+        """Like `vectors`, but up to `registers` at a time. They share scalar work, and hide each other's latency."""
+        narrow = dataclasses.replace(self, lanes=self.register_lanes)
+        lanes = _fitting_lanes(count, narrow.lanes, registers)
+        whole: Size = 0
+        if lanes > narrow.lanes:
+            whole = count if access.is_multiple(count, lanes) else sizes.divide(count, lanes) * lanes
+            with loop(self.size(whole), step=lanes, unroll=False) as done:
+                yield dataclasses.replace(self, lanes=lanes).vector(index, done)
+        yield from narrow.vectors(index, count - whole, self.size(whole), unroll=unroll)
+
+    def knows(self, scalar: Scalar) -> bool:
+        return self._recall(scalar) is not None
 
     def _recall(self, subject: Scalar | Symbolic) -> Value | None:
         value = self.known.get(subject)
@@ -123,33 +140,47 @@ class Scope:
         ]
         return functools.reduce(Value.__add__, sorted(parts, key=lambda part: part.lanes))
 
-    def _contiguous(self, offset: Size) -> Value | None:
-        """The first lane's offset, where the other lanes follow it in memory."""
+    def _line(self, size: Size) -> tuple[Value, int] | None:
+        """The value in the first lane and the step to the next, where that is one constant."""
         assert self.lane is not None
-        base = offset - self.lane.index
-        return self.size(base) + self.lane.first if self.varying.isdisjoint(sizes.indices_in(base)) else None
+        step = sizes.stride(size, self.lane.index)
+        if not isinstance(step, int) or abs(step) > vectors.STEEPEST_LINE:
+            return None
+        base = size - step * self.lane.index
+        return (self.size(base) + self.lane.first * step, step) if self._is_uniform(base) else None
+
+    def _is_uniform(self, size: Size) -> bool:
+        return self.varying.isdisjoint(sizes.indices_in(size))
 
     def read(self, pointer: Pointer, offset: Size) -> Value:
-        if self.lane is None or self.varying.isdisjoint(sizes.indices_in(offset)):
+        if self.lane is None or self._is_uniform(offset):
             return pointer[self.size(offset)]
-        if (first := self._contiguous(offset)) is not None:
-            return (pointer + first).load(self.lanes, self.lane.mask)
+        match self._line(offset):
+            case first, step if abs(step) <= vectors.LONGEST_STEP:
+                return vectors.load_every(step, pointer + first, self.lanes, self.lane.mask)
         return pointer.gather(self.size(offset), self.lane.mask)
 
-    def write(self, pointer: Pointer, offset: Size, value: Value) -> None:
+    def write(self, pointer: Pointer, offset: Size, value: Value, streams: Value | None = None) -> None:
         if self.lane is None:
             pointer[self.size(offset)] = value
-        elif (first := self._contiguous(offset)) is not None:
-            (pointer + first).store(value.spread(self.lanes), self.lane.mask)
-        else:
-            pointer.scatter(self.size(offset).spread(self.lanes), value, self.lane.mask)
+            return
+        match self._line(offset):
+            case first, 1:
+                _store(pointer + first, value.spread(self.lanes), self.lane.mask, streams)
+            case _:
+                pointer.scatter(self.size(offset).spread(self.lanes), value, self.lane.mask)
 
-    def write_interleaved(self, pointer: Pointer, offset: Size, parts: Sequence[Value]) -> None:
-        """Store the first lane of each part, then the second of each, and so on."""
+    def write_interleaved(
+        self, pointer: Pointer, offset: Size, parts: Sequence[Value], bounds: Sequence[Size], streams: Value | None
+    ) -> None:
+        """Store the first lane of each part, then the second of each, and so on. Each part has a bound to be within."""
         assert self.lane is not None
-        first = self.size(offset - len(parts) * self.lane.index) + len(parts) * self.lane.first
-        mask = self.lane.mask and interleave([self.lane.mask] * len(parts))
-        (pointer + first).store(interleave([part.spread(self.lanes) for part in parts]), mask)
+        line = self._line(offset)
+        assert line is not None
+        mask = None
+        if self.lane.mask or not all(map(sizes.is_nonnegative, bounds)):
+            mask = interleave([self._active(self.all_nonnegative([bound]).spread(self.lanes)) for bound in bounds])
+        _store(pointer + line[0], interleave([part.spread(self.lanes) for part in parts]), mask, streams)
 
     def evaluate(self, scalar: Scalar) -> Value:
         if (value := self._recall(scalar)) is None:
@@ -169,11 +200,7 @@ class Scope:
             case Apply():
                 return functions.OPERATIONS[scalar.operation](*map(self.evaluate, scalar.operands))
             case Inside():
-                result = self._variable(scalar, constant(0, scalar.dtype))
-                holds = self.all_nonnegative(scalar.bounds)
-                self._assign_where(holds, result, scalar.value)
-                self._assign_where(~holds, result, scalar.otherwise)
-                return result.value
+                return self._choose(scalar)
             case Lookup():
                 return self._look_up(scalar)
             case Reduce():
@@ -181,7 +208,25 @@ class Scope:
         raise AssertionError(f"{scalar} is not bound")
 
     def all_nonnegative(self, bounds: Sequence[Size]) -> Value:
-        return functools.reduce(Value.__or__, map(self.size, bounds), constant(0)) >= 0
+        """In each lane."""
+        uniform = (self.size(bound) for bound in bounds if self._is_uniform(bound))
+        holds = functools.reduce(Value.__or__, uniform, constant(0)) >= 0
+        for bound in (bound for bound in bounds if not self._is_uniform(bound)):
+            line = self._line(bound)
+            holds &= vectors.nonnegative_lanes(*line, self.lanes) if line else self.size(bound) >= 0
+        return holds
+
+    def nonnegative_throughout(self, bounds: Sequence[Size]) -> Value:
+        """In all lanes at once."""
+
+        def least(bound: Size) -> Value:
+            if self._is_uniform(bound):
+                return self.size(bound)
+            if line := self._line(bound):
+                return line[0] + min(line[1], 0) * (self.lanes - 1)
+            return -(self.size(bound) < 0).any().to(S64)
+
+        return functools.reduce(Value.__or__, map(least, bounds)) >= 0
 
     def _varies(self, scalar: Scalar) -> bool:
         return not self.varying.isdisjoint(scalar.free)
@@ -193,13 +238,35 @@ class Scope:
         masked = condition.lanes > 1 and self.lane is not None and self.lane.mask
         return condition & masked if masked else condition
 
+    def _masked(self, active: Value) -> Scope:
+        lane = dataclasses.replace(self.lane, mask=active) if self.lane and active.lanes > 1 else self.lane
+        return dataclasses.replace(self, lane=lane, known=self.known.new_child())
+
     def _assign_where(self, condition: Value, result: Variable, scalar: Scalar) -> None:
         """Evaluate `scalar` in just the lanes where `condition` holds."""
         active = self._active(condition)
-        lane = dataclasses.replace(self.lane, mask=active) if self.lane and active.lanes > 1 else self.lane
         with when(active.any()):
-            value = dataclasses.replace(self, lane=lane, known=self.known.new_child()).evaluate(scalar)
-            result.value = select(active, value, result.value)
+            result.value = select(active, self._masked(active).evaluate(scalar), result.value)
+
+    def _choose(self, choice: Inside) -> Value:
+        holds = self.all_nonnegative(choice.bounds)
+        if not isinstance(choice.otherwise, Literal):
+            result = self._variable(choice, constant(0, choice.dtype))
+            self._assign_where(~holds, result, choice.otherwise)
+        elif holds.lanes > 1 and self._is_vector_load(choice.value):
+            # The mask guards the only access, so there is no need to ask whether any lane counts.
+            return select(
+                holds, self._masked(self._active(holds)).evaluate(choice.value), self.evaluate(choice.otherwise)
+            )
+        else:
+            result = self._variable(choice, self.evaluate(choice.otherwise))
+        self._assign_where(holds, result, choice.value)
+        return result.value
+
+    def _is_vector_load(self, scalar: Scalar) -> bool:
+        if isinstance(scalar, Apply) and scalar.operation is Operation.CAST:
+            return self._is_vector_load(*scalar.operands)
+        return isinstance(scalar, Load) and not self._is_uniform(access.offset(scalar))
 
     def _look_up(self, lookup: Lookup) -> Value:
         position = self.evaluate(lookup.position)
@@ -213,33 +280,31 @@ class Scope:
         return result.value
 
     def _reduce(self, reduce: Reduce) -> Value:
+        for inner in scalars.unconditional(reduce)[:-1]:
+            if isinstance(inner, Reduce):
+                self.evaluate(inner)  # Once, and not on each step.
         reduce = access.coalesced(reduce)
-        interior, bounds = access.interior(reduce)
-        if not bounds or not self.varying.isdisjoint(frozenset().union(*map(sizes.indices_in, bounds))):
-            return self._combine(reduce)
-        # Most windows are clear of the edges, and need no check for each tap.
-        result, clear = self._variable(reduce, constant(0, reduce.dtype)), self.all_nonnegative(bounds)
-        for condition, version in ((clear, interior), (~clear, reduce)):
-            with when(condition):
-                result.value = self._combine(version)
-        return result.value
-
-    def _combine(self, reduce: Reduce) -> Value:
         nothing = self.evaluate(scalars.identity(reduce.operation, reduce.dtype))
-        along = None if self._varies(reduce) else contiguous_index(reduce, self.lanes)
-        if along is None:
-            total = self._variable(reduce, nothing)
-            with self.loops(reduce.indices) as scope:
-                total.value = scope._accumulate(reduce, total.value)
-            return total.value
-        # The result is the same in every lane, so the lanes are free to share the work.
-        total = Variable(nothing.spread(self.lanes))
+        if not self._varies(reduce) and (along := contiguous_index(reduce, self.register_lanes)):
+            return self._reduce_in_lanes(reduce, along, nothing)
+        total = self._variable(reduce, nothing)
+        with self.loops(reduce.indices) as scope:
+            total.value = scope._accumulate(reduce, total.value)
+        return total.value
+
+    def _reduce_in_lanes(self, reduce: Reduce, along: Index, nothing: Value) -> Value:
+        """The result is the same in every lane, so the lanes are free to share the work."""
+        widths = (self.register_lanes, _fitting_lanes(along.extent, self.register_lanes, PARTIAL_RESULTS))
+        totals = {lanes: Variable(nothing.spread(lanes)) for lanes in widths}
+        used = {}
         with self.loops([index for index in reduce.indices if index is not along]) as outer:
-            for scope in outer.vectors(along, along.extent):
+            for scope in outer.wide_vectors(along, along.extent, PARTIAL_RESULTS):
                 assert scope.lane is not None
+                total = used[scope.lanes] = totals[scope.lanes]
                 updated = scope._accumulate(reduce, total.value)
                 total.value = select(scope.lane.mask, updated, total.value) if scope.lane.mask else updated
-        return functions.across_lanes(reduce.operation, total.value)
+        registers = [part for total in used.values() for part in vectors.split(total.value, self.register_lanes)]
+        return functions.across_lanes(reduce.operation, registers)
 
     def _accumulate(self, reduce: Reduce, total: Value) -> Value:
         match reduce.operation, reduce.body:
@@ -257,7 +322,15 @@ def contiguous_index(reduce: Reduce, lanes: int) -> Index | None:
     return None
 
 
-def _is_multiple(size: Size, factor: int) -> bool:
-    if isinstance(size, Extreme):
-        return _is_multiple(size.left, factor) and _is_multiple(size.right, factor)
-    return all(scale % factor == 0 for scale in sizes.terms(size).values())
+def _fitting_lanes(count: Size, lanes: int, registers: int) -> int:
+    """The longest vector that `count` fills. LLVM takes one apart, lane by lane, unless it is a power of two."""
+    while registers > 1 and isinstance(count, int) and lanes * registers > count:
+        registers //= 2
+    return lanes * registers
+
+
+def _store(pointer: Pointer, vector: Value, mask: Value | None, streams: Value | None) -> None:
+    if streams and not mask:
+        vectors.stream(pointer, vector, streams)
+    else:
+        pointer.store(vector, mask)

@@ -1,43 +1,54 @@
-"""Transposing a square of 32-bit elements in registers. It is long, so it is compiled once and shared."""
+"""Transposing a square in registers. It is long, so it is compiled once and shared."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from ..ir.scalars import F32
-from .control import call_named, function, stack
+import numpy as np
+
+from ..ir.scalars import DType
+from .control import call_named, function, loop, stack, when
 from .values import Operand, Pointer, Value, at_most, first_lanes, shuffle
 
-ROUTINE_NAME = "graphkiln_transpose"
-ELEMENT_BYTES = F32.itemsize
+# By the size of an element.
+ROUTINES = {size: f"graphkiln_transpose_{size}" for size in (1, 2, 4)}
 
 
 def transposed(source: Pointer, step: Operand, rows: Operand, columns: Operand, lanes: int) -> Pointer:
     """A copy of up to `lanes` rows and columns, with each column as one vector."""
     square = stack(source.dtype, lanes * lanes)
-    call_named(ROUTINE_NAME, source, step, rows, columns, square)
+    call_named(ROUTINES[source.dtype.itemsize], source, step, rows, columns, square)
     return square
 
 
 def define_transpose(module: Any, lanes: int) -> None:
-    with function(module, ROUTINE_NAME, 5) as (source, step, rows, columns, square):
-        mask = first_lanes(columns, lanes)
-        # Rows past the end read the last one again.
-        vectors = [(Pointer.at(source, F32) + at_most(rows - 1, row) * step).load(lanes, mask) for row in range(lanes)]
-        for number, vector in enumerate(_transpose(vectors)):
-            (Pointer.at(square, F32) + number * lanes).store(vector)
+    for size, name in ROUTINES.items():
+        _define(module, name, np.dtype(f"u{size}"), lanes)
+
+
+def _define(module: Any, name: str, dtype: DType, lanes: int) -> None:
+    with function(module, name, 5) as (source, step, rows, columns, address):
+        square = Pointer.at(address, dtype)
+
+        def start(row: Operand) -> Pointer:
+            """Rows past the end read the last one again."""
+            return Pointer.at(source, dtype) + at_most(rows - 1, row) * step
+
+        with when(columns >= lanes):
+            for number, vector in enumerate(_transpose([start(row).load(lanes) for row in range(lanes)])):
+                (square + number * lanes).store(vector)
+        with when(columns < lanes):
+            # A loop, as masked loads of small elements are long on most CPUs.
+            with loop(lanes) as row:
+                (square + row * lanes).store(start(row).load(lanes, first_lanes(columns, lanes)))
+            call_named(name, square, lanes, lanes, lanes, square)
 
 
 def _transpose(rows: Sequence[Value]) -> list[Value]:
-    """Each round swaps the off-diagonal blocks of one size."""
-    result, lanes = list(rows), len(rows)
-    block = lanes // 2
-    while block:
-        low = [lane - block + lanes if lane & block else lane for lane in range(lanes)]
-        high = [lane + lanes if lane & block else lane + block for lane in range(lanes)]
-        for row in (row for row in range(lanes) if not row & block):
-            pair = result[row], result[row + block]
-            result[row], result[row + block] = shuffle(*pair, low), shuffle(*pair, high)
-        block //= 2
-    return result
+    """Each round zips the first half of the rows with the second."""
+    half = len(rows) // 2
+    zips = [[lane + side for lane in range(first, first + half) for side in (0, len(rows))] for first in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [shuffle(rows[row], rows[row + half], picks) for row in range(half) for picks in zips]
+    return list(rows)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from . import scalars, sizes
-from .scalars import Inside, Literal, Load, Reduce, Scalar
-from .sizes import Index, Size
+from .scalars import Inside, Load, Reduce, Scalar
+from .sizes import Extreme, Index, Quotient, Shape, Size
 
 
 def offset(load: Load) -> Size:
@@ -17,7 +19,8 @@ def stride(load: Load, index: Index) -> Size | None:
     return sizes.stride(offset(load), index)
 
 
-def _addresses(body: Scalar) -> Iterator[Size]:
+def addresses(body: Scalar) -> Iterator[Size]:
+    """The offset of each load, and every other size in the expression."""
     for scalar in scalars.walk(body):
         yield from [offset(scalar)] if isinstance(scalar, Load) else scalar.own_sizes
 
@@ -27,10 +30,10 @@ def coalesce(indices: Sequence[Index], body: Scalar, *offsets: Size) -> tuple[li
 
     Returns the new indices, and each old one in terms of them.
     """
-    addresses = [*_addresses(body), *offsets]
+    moving = [*addresses(body), *offsets]
 
     def step_together(outer: Index, inner: Index) -> bool:
-        steps = ((sizes.stride(address, outer), sizes.stride(address, inner)) for address in addresses)
+        steps = ((sizes.stride(address, outer), sizes.stride(address, inner)) for address in moving)
         together = all(small is not None and large == small * inner.extent for large, small in steps)
         # A reduction that depends on only one of them must not be redone for the other.
         return together and all((outer in r.free) == (inner in r.free) for r in scalars.reduces(body))
@@ -55,22 +58,38 @@ def coalesced(reduce: Reduce) -> Reduce:
     return Reduce(reduce.operation, tuple(indices), scalars.substitute(reduce.body, values))
 
 
-def interior(reduce: Reduce) -> tuple[Reduce, list[Size]]:
-    """The reduction without its checks of position, and the bounds under which they all pass."""
-    bounds: list[Size] = []
+def period(body: Scalar, index: Index) -> int:
+    """After how many steps of `index` its quotients by constants have all moved on by whole numbers."""
 
-    def unchecked(scalar: Scalar) -> Scalar | None:
-        if not isinstance(scalar, Inside) or not isinstance(scalar.otherwise, Literal):
-            return scalar if scalar.binds else None
-        steps = [{index: sizes.stride(bound, index) for index in reduce.indices} for bound in scalar.bounds]
-        if not all(isinstance(step, int) for each in steps for step in each.values()):
-            return scalar
-        for bound, each in zip(scalar.bounds, steps, strict=True):
-            worst = {index: 0 if sizes.is_nonnegative(step or 0) else index.extent - 1 for index, step in each.items()}
-            bounds.append(sizes.substitute(bound, worst))
-        return scalar.value
+    def periods(size: Size) -> Iterator[int]:
+        for atom in {atom for atoms in sizes.terms(size) for atom in atoms}:
+            if isinstance(atom, Quotient | Extreme):
+                yield from (*periods(atom.left), *periods(atom.right))
+            if isinstance(atom, Quotient) and isinstance(atom.right, int):
+                step = sizes.stride(atom.left, index)
+                yield atom.right // math.gcd(atom.right, step) if isinstance(step, int) else 1
 
-    return Reduce(reduce.operation, reduce.indices, scalars.rewrite(reduce.body, unchecked)), bounds
+    return math.lcm(*(found for address in addresses(body) for found in periods(address)))
+
+
+def segments(body: Scalar, index: Index) -> list[Shape]:
+    """The start and length of each run of `index` over which a concatenation or a padding keeps to one source."""
+    cuts: set[Size] = {0, index.extent}
+    for choice in (scalar for scalar in scalars.walk(body) if isinstance(scalar, Inside)):
+        for bound in (bound for bound in choice.bounds if sizes.indices_in(bound) == {index}):
+            if (step := sizes.stride(bound, index)) in (1, -1):
+                cuts.add(index - bound if step == 1 else bound + index + 1)
+    ordered = sorted(cuts, key=lambda cut: (sizes.estimate(cut), str(cut)))
+    runs: list[Shape] = [(start, end - start) for start, end in itertools.pairwise(ordered)]
+    in_order = (ordered[0], ordered[-1]) == (0, index.extent) and all(sizes.is_nonnegative(run) for _, run in runs)
+    return runs if in_order else [(0, index.extent)]
+
+
+def is_multiple(size: Size, factor: int) -> bool:
+    def has_factor(atom: Size) -> bool:
+        return isinstance(atom, Extreme) and is_multiple(atom.left, factor) and is_multiple(atom.right, factor)
+
+    return all(scale % factor == 0 or any(map(has_factor, atoms)) for atoms, scale in sizes.terms(size).items())
 
 
 def join(indices: Sequence[Index]) -> tuple[Index, dict[Index, Size]]:

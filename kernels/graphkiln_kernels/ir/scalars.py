@@ -342,6 +342,21 @@ def reduces(root: Scalar) -> list[Reduce]:
     return [scalar for scalar in walk(root) if isinstance(scalar, Reduce)]
 
 
+def unconditional(root: Scalar) -> list[Scalar]:
+    """The subexpressions that are always evaluated, and that may therefore be evaluated early."""
+    found: dict[Scalar, None] = {}
+
+    def visit(scalar: Scalar) -> None:
+        if scalar not in found:
+            children = () if isinstance(scalar, Inside) else scalar.children
+            for child in children[:1] if isinstance(scalar, Lookup) else children:
+                visit(child)
+            found[scalar] = None
+
+    visit(root)
+    return [scalar for scalar in found if scalar.free <= root.free]
+
+
 def rewrite(root: Scalar, rule: Callable[[Scalar], Scalar | None]) -> Scalar:
     """Replace each subexpression for which `rule` has an answer, outermost first."""
 

@@ -18,7 +18,7 @@ from typing import TypeAlias
 
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
-from graphkiln_kernels.ir.scalars import Accumulated, Inside, Literal, Load, Lookup, Scalar
+from graphkiln_kernels.ir.scalars import Accumulated, Apply, Inside, Literal, Load, Lookup, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
 from graphkiln_kernels.ir.tensors import Computed, Contraction, Map, Tensor
 
@@ -152,7 +152,7 @@ def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, decisions: Decis
         return None
     if tensor.is_view:
         return reads
-    if all(_pads_in_place(tensor, read) for read in reads.values()):
+    if all(_pads_in_place(tensor, read) or _widens_in_place(tensor, read) for read in reads.values()):
         return _deeper(reads)
     kernels = {read.kernel for read in reads.values()}
     if len(kernels) > 1 or len(reads) > MOST_READS:
@@ -205,6 +205,14 @@ def _pads_in_place(tensor: Map, read: Read) -> bool:
             return not fill.free and not _at_most(kernel.depth[-1].extent, FEWEST_CHANNELS_TO_PAD_IN_PLACE - 1)
         case Inside(_, Load(), Literal()), Map():
             return read.depth < DEEPEST_CHAIN
+    return False
+
+
+def _widens_in_place(tensor: Map, read: Read) -> bool:
+    """A narrow element is quicker to load and widen than a wide one is to store and load."""
+    match tensor.body:
+        case Apply(Operation.CAST, wide, (Load() as load,)) if load.dtype.itemsize < wide.itemsize:
+            return isinstance(read.kernel, Map) and read.depth < DEEPEST_CHAIN
     return False
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphkiln_kernels.ir import scalars, sizes, tensors
-from graphkiln_kernels.ir.scalars import Operation, Scalar
+from graphkiln_kernels.ir.scalars import S64, U8, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from .arithmetic import cast
@@ -14,9 +14,9 @@ from .operands import number
 from .products import contract
 from .resize import Rounding, Sampling
 from .tensor import Tensor, common_type, compute
-from .transposed import overlap_add
+from .transposed import gather_patches
 from .views import move_axis, pad, reshape, spliced
-from .windows import Slide, locate, pool
+from .windows import Slide, first_holding, pool
 
 
 def of_weights(x: Tensor, diff: Tensor, window: Sequence[Slide], groups: int) -> Tensor:
@@ -37,27 +37,27 @@ def of_weights(x: Tensor, diff: Tensor, window: Sequence[Slide], groups: int) ->
     return move_axis(reshape(result, [channels, *kernel, diff.shape[1]]), -1, 0)
 
 
-def _patch_shape(diff: Tensor, window: Sequence[Slide]) -> Shape:
-    return (*diff.shape[:2], *(slide.taps for slide in window), *diff.shape[2:])
-
-
 def of_window_sums(diff: Tensor, window: Sequence[Slide]) -> Tensor:
     """Each element of `diff` goes to every cell of its window."""
-    return overlap_add(compute(_patch_shape(diff, window), lambda at: diff.at(at[:2] + at[diff.rank :])), window)
+    return gather_patches(lambda at: diff.at(at[:2] + at[diff.rank :]), diff.shape, window)
 
 
 def of_window_maxima(x: Tensor, diff: Tensor, window: Sequence[Slide]) -> Tensor:
     """Each element of `diff` goes to the first cell of its window that holds the maximum."""
-    winners = locate(x, pool(Operation.MAXIMUM, x, window, diff.shape[2:]), window)
+    kernel = tuple(slide.taps for slide in window)
+    narrowest = U8 if sizes.is_nonnegative(255 - sizes.product(kernel)) else S64
+
+    def label(taps: Shape, *_: Shape) -> Scalar:
+        return scalars.cast(scalars.size_value(sizes.flatten(taps, kernel)), narrowest)
+
+    winners = first_holding(x, pool(Operation.MAXIMUM, x, window, diff.shape[2:]), window, label)
 
     def share(position: Shape) -> Scalar:
         result, taps = position[:2] + position[x.rank :], position[2 : x.rank]
-        moves = zip(window, result[2:], taps, strict=True)
-        cell = (*result[:2], *(step * slide.stride + tap * slide.dilation - slide.before for slide, step, tap in moves))
-        won = scalars.apply(Operation.EQUAL, winners.at(result), scalars.size_value(sizes.flatten(cell, x.shape)))
+        won = scalars.apply(Operation.EQUAL, winners.at(result), label(taps))
         return scalars.apply(Operation.SELECT, won, diff.at(result), scalars.literal(0, diff.dtype))
 
-    return overlap_add(compute(_patch_shape(diff, window), share), window)
+    return gather_patches(share, diff.shape, window)
 
 
 def of_samples(diff: Tensor, sampling: Sampling, extent: Size, nearest: Rounding | None) -> Tensor:

@@ -5,7 +5,7 @@ A `Slide` here describes the forward movement, so its `extent` is the size of th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.scalars import Operation, Scalar
@@ -20,22 +20,27 @@ from .windows import Slide
 
 def overlap_add(patches: Tensor, window: Sequence[Slide]) -> Tensor:
     """The image that is the sum of `patches`, which are `[batch, channels, taps..., steps...]`."""
+    return gather_patches(patches.at, (*patches.shape[:2], *patches.shape[-len(window) :]), window)
+
+
+def gather_patches(patch: Callable[[Shape], Scalar], pooled: Shape, window: Sequence[Slide]) -> Tensor:
+    """`overlap_add`, for patches that are computed as they are read. There is one for each element of `pooled`."""
 
     def element(position: Shape) -> Scalar:
         # Only the few windows that can cover a cell are visited.
         loops = [Index(sizes.ceiling(slide.span, slide.stride)) for slide in window]
         taps, steps, bounds = [], [], []
-        for slide, place, back, count in zip(window, position[2:], loops, patches.shape[-len(window) :], strict=True):
+        for slide, place, back, count in zip(window, position[2:], loops, pooled[2:], strict=True):
             step = sizes.divide(place + slide.before, slide.stride) - back.position
             within = place + slide.before - step * slide.stride
             tap = sizes.divide(within, slide.dilation)
             bounds += [step, count - 1 - step, slide.taps - 1 - tap, tap * slide.dilation - within]
             taps.append(tap)
             steps.append(step)
-        value = patches.at([*position[:2], *taps, *steps])
-        return scalars.reduce(Operation.ADD, loops, scalars.inside(bounds, value, scalars.literal(0, patches.dtype)))
+        value = patch((*position[:2], *taps, *steps))
+        return scalars.reduce(Operation.ADD, loops, scalars.inside(bounds, value, scalars.literal(0, value.dtype)))
 
-    return compute([*patches.shape[:2], *(slide.extent for slide in window)], element)
+    return compute([*pooled[:2], *(slide.extent for slide in window)], element)
 
 
 def transposed_convolution(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from graphkiln.errors import InvalidShape
-from graphkiln_kernels.ir import scalars, sizes
-from graphkiln_kernels.ir.scalars import S64, Operation, Scalar
+from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir.scalars import Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from .context import require
@@ -16,6 +17,8 @@ from .views import pad, padded_at
 
 # Low enough that no position in a window overflows.
 LONGEST_MOVE = 1 << 24
+# A number for a cell, from its position in the window and its position in the image.
+Label: TypeAlias = Callable[[Shape, Shape], Scalar]
 
 
 @dataclass(frozen=True)
@@ -112,19 +115,25 @@ def pool(operation: Operation, x: Tensor, window: Sequence[Slide], steps: Sequen
     return compute([*x.shape[:2], *steps], element)
 
 
-def locate(x: Tensor, pooled: Tensor, window: Sequence[Slide]) -> Tensor:
-    """The row-major number of the first cell in each window that holds the pooled value, or a NaN."""
+def first_holding(x: Tensor, pooled: Tensor, window: Sequence[Slide], label: Label) -> Tensor:
+    """The label of the first cell in each window that holds the pooled value, or a NaN. Labels rise in a window."""
 
     def element(position: Shape) -> Scalar:
         taps, source = _cells(window, position)
-        value, nowhere = x.at(source), scalars.identity(Operation.MINIMUM, S64)
+        value, number = padded_at(x, source, scalars.literal(0, x.dtype)), label(tensors.positions(taps), source)
+        nowhere = scalars.identity(Operation.MINIMUM, number.dtype)
         is_nan = scalars.apply(Operation.NOT, scalars.apply(Operation.EQUAL, value, value))
         found = scalars.apply(Operation.OR, scalars.apply(Operation.EQUAL, value, pooled.at(position)), is_nan)
-        number = scalars.apply(Operation.SELECT, found, scalars.size_value(sizes.flatten(source, x.shape)), nowhere)
         bounds = (bound for at, extent in zip(source, x.shape, strict=True) for bound in (at, extent - 1 - at))
-        return scalars.reduce(Operation.MINIMUM, taps, scalars.inside(bounds, number, nowhere))
+        candidate = scalars.apply(Operation.SELECT, found, scalars.inside(bounds, number, nowhere), nowhere)
+        return scalars.reduce(Operation.MINIMUM, taps, candidate)
 
     return compute(pooled.shape, element)
+
+
+def locate(x: Tensor, pooled: Tensor, window: Sequence[Slide]) -> Tensor:
+    """Where each pooled value came from, as a row-major number in `x`."""
+    return first_holding(x, pooled, window, lambda _, source: scalars.size_value(sizes.flatten(source, x.shape)))
 
 
 def cell_counts(x: Tensor, window: Sequence[Slide], steps: Sequence[Size], *, with_padding: bool) -> Tensor:

@@ -1,0 +1,174 @@
+"""Choosing the loops that fill a tensor: their order, their pieces, and the one that runs along the vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..ir import access, scalars, sizes
+from ..ir.scalars import Load, Lookup, Reduce, Scalar
+from ..ir.sizes import Index, Shape, Size
+from ..ir.tensors import Map
+from . import squares, vectors
+from .scope import contiguous_index
+from .target import Target
+
+# The longest piece of a row that is one point of work.
+POINT_ELEMENTS = 1024
+# With fewer points than this, longer ones would leave threads idle.
+MANY_POINTS = 64
+# Smaller tensors are not worth the longer code of vectors that take several registers.
+FEWEST_WIDE_ELEMENTS = 2048
+MOST_INTERLEAVED = 4
+MOST_SEGMENTS = 8
+TYPICAL_SIZE = 64
+
+
+@dataclass
+class Loops:
+    """Each point of `outer` is independent work, done by the `inner` loops."""
+
+    body: Scalar
+    offset: Size
+    outer: list[Index]
+    inner: list[Index] = field(default_factory=list)
+    lane: Index | None = None
+    registers: int = 1  # The most that one vector takes.
+    across: Index | None = None  # With `lane`, it spans the squares that are transposed in registers.
+    interleaved: Index | None = None  # A short axis inside `lane`, such as the channels of a picture.
+    present: Size = 0  # Negative where `interleaved` runs past the end.
+    segments: list[Shape] = field(default_factory=list)  # Parts of `lane` that each have a loop: start and length.
+    counts: dict[Index, Size] = field(default_factory=dict)  # Where a loop stops short of its extent.
+    statistics: list[Reduce] = field(default_factory=list)  # Such as a row's mean: several elements share each.
+
+    @staticmethod
+    def of(tensor: Map, target: Target, *, whole_rows: bool) -> Loops:
+        lanes, panel_width = target.lanes, tensor.layout.panel_width if tensor.layout else 0
+        offset = tensor.offset(tensor.position)
+        indices, values = access.coalesce([tensor.indices[axis] for axis in tensor.order], tensor.body, offset)
+        loops = Loops(scalars.substitute(tensor.body, values), sizes.substitute(offset, values), indices)
+        if indices and not whole_rows:
+            loops._interleave(lanes)
+        lane = loops.lane = indices[-1] if indices and _suits_vectors(indices[-1], loops.body, lanes) else None
+        if lane and (whole_rows or typical(tensor.element_count * loops.depth) >= FEWEST_WIDE_ELEMENTS):
+            loops.registers = _registers(loops.body, lane, target) // (2 if loops.interleaved else 1) or 1
+
+        reduces = (scalar for scalar in scalars.unconditional(loops.body) if isinstance(scalar, Reduce))
+        loops.statistics = [reduce for reduce in reduces if not reduce.free.issuperset(indices)]
+        if loops.statistics or whole_rows:
+            shared = frozenset().union(*(reduce.free for reduce in loops.statistics))
+            loops.outer, loops.inner = [i for i in indices if i in shared], [i for i in indices if i not in shared]
+        if lane in loops.outer:
+            loops._split_lane(lanes, panel_width)
+        elif lane is None and not loops.statistics and indices and _is_short(indices[-1], lanes):
+            loops.inner.append(loops.outer.pop())
+        return loops
+
+    @property
+    def depth(self) -> Size:
+        """The steps of work for one element."""
+        repeated = (reduce for reduce in scalars.reduces(self.body) if not self.inner or reduce.free & set(self.inner))
+        return 1 + sizes.total(sizes.product(index.extent for index in reduce.indices) for reduce in repeated)
+
+    def count(self, index: Index) -> Size:
+        return self.counts.get(index, index.extent)
+
+    def _substitute(self, index: Index, value: Size) -> None:
+        self.body = scalars.substitute(self.body, {index: value})
+        self.offset, self.present = (sizes.substitute(size, {index: value}) for size in (self.offset, self.present))
+
+    def _interleave(self, lanes: int) -> None:
+        """Neighbours that come from different places, as in an enlargement, are computed apart and then zipped."""
+        *others, last = self.outer
+        if sizes.stride(self.offset, last) != 1 or any(last not in r.free for r in scalars.reduces(self.body)):
+            return
+        if others and last.extent in range(2, MOST_INTERLEAVED + 1) and not scalars.reduces(self.body):
+            runs_along = any(access.stride(load, others[-1]) == 1 for load in scalars.loads(self.body))
+            if runs_along and sizes.stride(self.offset, others[-1]) == last.extent and not _is_short(others[-1], lanes):
+                self.interleaved = self.outer.pop()
+        elif 1 < (period := access.period(self.body, last)) <= MOST_INTERLEAVED:
+            cycle, phase = Index(sizes.ceiling(last.extent, period)), Index(period)
+            if _suits_vectors(cycle, scalars.substitute(self.body, {last: cycle * period}), lanes):
+                self.outer[-1], self.interleaved = cycle, phase
+                self.present = 0 if access.is_multiple(last.extent, period) else last.extent - 1 - last
+                self._substitute(last, cycle * period + phase)
+
+    def _split_lane(self, lanes: int, panel_width: int) -> None:
+        assert self.lane is not None
+        if not scalars.reduces(self.body) and not self.interleaved:
+            self.across = _transposed_index(self.outer, self.body, lanes)
+        if not (self.across or self.interleaved or panel_width or scalars.reduces(self.body)):
+            segments, rows = access.segments(self.body, self.lane), sizes.product(i.extent for i in self.outer[:-1])
+            is_shared_out = typical(rows) >= MANY_POINTS or sizes.is_nonnegative(POINT_ELEMENTS - self.lane.extent)
+            if 1 < len(segments) <= MOST_SEGMENTS and is_shared_out:
+                self.segments, self.inner = segments, [self.outer.pop()]
+                return
+        span = POINT_ELEMENTS
+        if self.across:
+            self.across, self.registers, span = self._split(self.across, lanes), 1, 4 * lanes
+        elif self.statistics or typical(self.depth) > POINT_ELEMENTS // lanes:
+            span = lanes * self.registers
+            if typical(sizes.product(index.extent for index in self.outer)) < span * MANY_POINTS:
+                span = lanes
+            elif isinstance(self.lane.extent, int) and self.lane.extent < 2 * span:
+                span = self.lane.extent
+        self.lane = self._split(self.lane, panel_width or span)
+
+    def _split(self, index: Index, span: int) -> Index:
+        """Move `index` inside, in pieces of `span` steps. Returns the index within a piece."""
+        place = self.outer.index(index)
+        if isinstance(index.extent, int) and index.extent <= span:
+            within = self.outer.pop(place)
+        else:
+            piece, within = Index(sizes.ceiling(index.extent, span)), Index(span)
+            self.outer[place] = piece
+            self.counts[within] = sizes.minimum(span, index.extent - piece * span)
+            self._substitute(index, piece * span + within)
+        self.inner.insert(0, within)
+        return within
+
+
+def typical(size: Size) -> int:
+    return sizes.estimate(sizes.substitute(size, dict.fromkeys(sizes.indices_in(size), 0)), lambda _: TYPICAL_SIZE)
+
+
+def _is_short(index: Index, lanes: int) -> bool:
+    return isinstance(index.extent, int) and 4 * index.extent <= lanes
+
+
+def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:
+    def is_close(load: Load) -> bool:
+        return access.stride(load, index) in range(1, vectors.LONGEST_STEP + 1)
+
+    # Where a reduction runs through contiguous memory, the lanes serve it better.
+    return not _is_short(index, lanes) and not any(
+        contiguous_index(access.coalesced(reduce), lanes) and not any(map(is_close, scalars.loads(reduce)))
+        for reduce in scalars.reduces(body)
+        if index in reduce.free
+    )
+
+
+def _registers(body: Scalar, lane: Index, target: Target) -> int:
+    """Gathers and 64-bit values take several registers as it is."""
+    varying = [scalar for scalar in scalars.walk(body) if lane in scalar.free]
+    steps = [access.stride(scalar, lane) for scalar in varying if isinstance(scalar, Load)]
+    if any(step is not None and step not in range(vectors.LONGEST_STEP + 1) for step in steps) or any(
+        isinstance(scalar, Lookup) and lane in scalar.position.free for scalar in varying
+    ):
+        return 1
+    is_bulky = any(scalar.dtype.itemsize > scalars.F32.itemsize for scalar in varying) or not {*steps} <= {0, 1}
+    return target.registers // (16 if is_bulky else 8)
+
+
+def transposed_loads(body: Scalar, lane: Index, across: Index) -> Iterator[Load]:
+    for load in scalars.unconditional(body):
+        if isinstance(load, Load) and load.dtype.itemsize in squares.ROUTINES and access.stride(load, across) == 1:
+            step = access.stride(load, lane)
+            if step is not None and step not in (0, 1) and across not in sizes.indices_in(step):
+                yield load
+
+
+def _transposed_index(indices: Sequence[Index], body: Scalar, lanes: int) -> Index | None:
+    *others, lane = indices
+    long_enough = (index for index in others if not _is_short(index, lanes))
+    return next((index for index in long_enough if any(transposed_loads(body, lane, index))), None)

@@ -1,0 +1,99 @@
+"""The ways that a map kernel moves through memory, on ragged and symbolic sizes, for every instruction set."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import graphkiln as gk
+from support import Builder, assert_agrees_with_peer, assert_close, onnx_model, run_op, softmax, windows_of
+
+BF16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def window(taps, stride, before, after):
+    sides = {"pads_begin": [before] * 2, "pads_end": [after] * 2}
+    return {"kernel": [taps] * 2, "strides": [stride] * 2, **sides, "data_format": "NCX"}
+
+
+def cells(x, taps, stride, before, after, fill):
+    return windows_of(x, [taps] * 2, [stride] * 2, [1, 1], [before] * 2, [after] * 2, fill)
+
+
+def run_each(client, builder, *feeds):
+    executable = client.compile(builder.graph)
+    for feed in feeds:
+        [result] = executable.run(dict(zip(builder.feed, feed, strict=True))).values()
+        yield *feed, result
+
+
+@pytest.mark.parametrize(("stride", "dtype"), [(2, BF16), (3, np.float32)], ids=str)
+def test_a_strided_window_reads_narrow_floats_in_place_at_any_width(each_target, random, stride, dtype):
+    builder = Builder()
+    builder.op("MaxPool", builder.input(random().astype(dtype), [1, 2, 5, "width"]), **window(3, stride, 1, 1))
+    images = [random(1, 2, 5, width).astype(dtype) for width in (1, 32, 63, 64, 65, 97, 330)]
+    images[-1][0, 1, 2, 200] = np.nan
+    for x, actual in run_each(each_target, builder, *zip(images, strict=True)):
+        np.testing.assert_array_equal(actual.astype(np.float64), cells(x, 3, stride, 1, 1, -np.inf).max((-1, -2)))
+    assert len(each_target.compile(builder.graph).kernels) == 1
+
+
+@pytest.mark.parametrize(("taps", "stride", "width"), [(3, 2, 201), (3, 3, 198)])
+def test_the_first_maximum_of_each_window_takes_its_gradient(each_target, random, taps, stride, width):
+    x = np.round(random(1, 3, 7, width))
+    patches = cells(x, taps, stride, 1, 1, -np.inf)
+    diff, expected = random(*patches.shape[:4]), np.zeros((1, 3, 9, width + 2))
+    down, along = np.divmod(patches.reshape(*diff.shape, -1).argmax(-1), taps)
+    image, channel, row, column = np.indices(diff.shape)
+    np.add.at(expected, (image, channel, row * stride + down, column * stride + along), diff)
+
+    actual = run_op(each_target, "MaxPoolBackward", x, diff, **window(taps, stride, 1, 1))
+    assert_close(actual, expected[..., 1:-1, 1:-1], terms=4)
+
+
+@pytest.mark.parametrize(("mode", "factor"), [("nearest", 3), ("linear", 2)])
+def test_an_enlargement_is_computed_phase_by_phase(each_target, random, mode, factor):
+    text = f'(float[1, 2, 3, width] x) => (y) {{ y = Resize <mode = "{mode}"> (x, , scales) }}'
+    feeds = [{"x": random(1, 2, 3, width)} for width in (1, 16, 33, 150)]
+    assert_agrees_with_peer(each_target, onnx_model(text, scales=np.float32([1, 1, 1, factor])), *feeds, terms=4)
+
+
+def test_slices_with_small_steps_in_either_direction(each_target, random):
+    text = """(float[3, width] x) => (y, z) {
+        y = Slice(x, last, before, axis, back)
+        z = Slice(x, axis, past, axis, forth)
+    }"""
+    numbers = {"last": [-1], "before": [-(2**40)], "past": [2**40], "axis": [1], "back": [-2], "forth": [4]}
+    feeds = [{"x": random(3, width)} for width in (2, 63, 64, 127, 301)]
+    assert_agrees_with_peer(each_target, onnx_model(text, **numbers), *feeds)
+
+
+def test_each_part_of_a_concatenation_has_its_own_loop(each_target, random):
+    builder = Builder()
+    parts = [builder.input(np.zeros((), np.int8), ["rows", width]) for width in (67, "middle", 3)]
+    builder.op(gk.Operator("", "Concat", 17), *parts, axis=1)
+    feeds = [[(30 * random(5, width)).astype(np.int8) for width in (67, middle, 3)] for middle in (0, 1, 64, 150)]
+    for *arrays, actual in run_each(each_target, builder, *feeds):
+        np.testing.assert_array_equal(actual, np.concatenate(arrays, 1))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, BF16], ids=str)
+def test_small_elements_are_transposed_in_squares(each_target, random, dtype):
+    x = abs(30 * random(2, 37, 70)).astype(dtype)
+    model = Builder()
+    model.op(gk.Operator("", "Transpose", 17), x, perm=[0, 2, 1])
+    np.testing.assert_array_equal(model.run(each_target), x.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("declared", [(70, 9, 150), ("batch", "classes", "pixels")], ids=["fixed", "symbolic"])
+def test_softmax_down_columns(each_target, random, declared):
+    builder = Builder()
+    builder.op("SoftMax", builder.input(random(), declared), axis=1)
+    x = 5 * random(70, 9, 150)
+    x[3, 4, 5] = np.nan
+    [(_, actual)] = run_each(each_target, builder, [x])
+    assert_close(actual, softmax(x, 1), terms=30)
+
+
+def test_a_large_result_bypasses_the_caches_wherever_its_rows_start(each_target, random):
+    x, shift = np.tile(random(100, 1003), (64, 1)), random(1003)
+    np.testing.assert_array_equal(run_op(each_target, "Add", x, shift), x + shift)
