@@ -170,7 +170,7 @@ class _Destination:
 
 def _evaluate(scope: Scope, body: Scalar) -> Value:
     """With no checks of position, where the whole vector is clear of the edges."""
-    lane = scope.lane and scope.lane.index
+    lane = scope.lane.index if scope.lane else None
     simpler, bounds = interior(body, lane, scope.knows)
     along_lane = any(lane in sizes.indices_in(bound) for bound in bounds)
     # A check that is made once costs no more than this one would, and a partial vector is at an edge anyway.
