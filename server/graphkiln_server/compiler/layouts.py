@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from graphkiln.strides import Order, moving_axes
 from graphkiln_kernels.cpu.products import Rows
 from graphkiln_kernels.ir import access, scalars, sizes, tensors
+from graphkiln_kernels.ir.ordering import Scatter
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.recurrence import Slice
 from graphkiln_kernels.ir.scalars import Load
@@ -51,6 +52,8 @@ def assign_layouts(program: Program, ports: Mapping[int, Order | None]) -> Progr
             tensor = dataclasses.replace(tensor, scores=_with_contiguous_rows(tensor.scores, copies))
         elif isinstance(tensor, Contraction):
             tensor = _with_contiguous_rows(tensor, copies)
+        elif isinstance(tensor, Scatter):
+            tensor = _with_contiguous_lookups(tensor, copies)
         if isinstance(tensor, Map):
             # Only a map with no reduction can transpose as it goes.
             order = _order_of_operands(tensor)
@@ -123,6 +126,18 @@ def _with_contiguous_constants(tensor: Map, constants: set[Tensor], copies: dict
         return None if access.stride(load, lane[0]) == 1 else _reordered(load, _order_in([], load, lane), copies)
 
     return dataclasses.replace(tensor, body=scalars.rewrite_loads(tensor.body, turned))
+
+
+def _with_contiguous_lookups(tensor: Scatter, copies: dict[tuple[Tensor, Order], Tensor]) -> Scatter:
+    """The slices that data picks, as in a sparse product, may each be read many times. So they are turned once."""
+    lane = tensor.steps[-1]
+
+    def turned(load: Load) -> Load | None:
+        if load.free <= set(tensor.steps) or lane not in load.position or access.stride(load, lane) == 1:
+            return None
+        return _reordered(load, _order_in([], load, [lane]), copies)
+
+    return dataclasses.replace(tensor, update=scalars.rewrite_loads(tensor.update, turned))
 
 
 def _order_of_operands(tensor: Map) -> Order:

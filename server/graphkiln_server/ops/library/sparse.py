@@ -5,22 +5,25 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from graphkiln.errors import InvalidShape
 from graphkiln.types import DataType
 from graphkiln_kernels.ir import scalars, tensors
 from graphkiln_kernels.ir.ordering import Scatter
-from graphkiln_kernels.ir.scalars import S64, Operation, Scalar
+from graphkiln_kernels.ir.scalars import S32, S64, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Shape, Size
 
 from . import views
-from .arithmetic import cast
 from .context import current, same_size
 from .conversions import widen
 from .indexing import checked, scatter
 from .ordering import prefix, true_places
 from .tensor import Tensor, check_shape, compute, full
 
+Element: TypeAlias = Callable[[Size], Scalar]
+
+_DISAGREE = "must agree on the contracted dimension, but have {} and {}"
 _ROW, _COLUMN = (f"a {axis} index of a sparse matrix is out of range" for axis in ("row", "column"))
 _STARTS = "the row starts of a sparse matrix must rise from 0 to its number of values"
 
@@ -50,7 +53,7 @@ class Sparse:
     def count(self) -> Size:
         return self.values.shape[0]
 
-    def _column(self, entry: Size, element: Callable[[Size], Scalar] = scalars.size_value) -> Scalar:
+    def _column(self, entry: Size, element: Element = scalars.size_value) -> Scalar:
         return checked(self.columns.at([entry]), self.shape[1], _COLUMN, element)
 
     def _run(self, row: Size, element: Callable[[Size, Size], Scalar]) -> Scalar:
@@ -65,13 +68,17 @@ class Sparse:
         in_row = checked(start, self.count + 1, _STARTS, from_start)
         return checked(scalars.apply(Operation.OR, first, missed), 1, _STARTS, lambda _: in_row)
 
+    def _row_of_each(self) -> Tensor:
+        """Of each value, unchecked. In CSR that is how many rows end before it."""
+        if not self.is_compressed:
+            return self.rows
+        ends = compute(self.shape[:1], lambda at: self._run(at[0], lambda start, n: scalars.size_value(start + n)))
+        return prefix(Operation.ADD, _tally(ends, self.count), 0)
+
     def as_coordinates(self) -> Sparse:
         """COO, whose indices are s64 and in range."""
-        if self.is_compressed:
-            ends = compute(self.shape[:1], lambda at: self._run(at[0], lambda start, n: scalars.size_value(start + n)))
-            rows = prefix(Operation.ADD, _tally(ends, self.count), 0)
-        else:
-            rows = compute([self.count], lambda at: checked(self.rows.at(at), self.shape[0], _ROW))
+        given = self._row_of_each()
+        rows = compute([self.count], lambda at: checked(given.at(at), self.shape[0], _ROW))
         columns = compute([self.count], lambda at: self._column(at[0]))
         return dataclasses.replace(self, columns=columns, rows=rows, is_compressed=False)
 
@@ -95,34 +102,41 @@ class Sparse:
         flat = scatter(full([height * width], 0, self.values.dtype), places, self.values, 0, Operation.ADD)
         return views.reshape(flat, self.shape)
 
-    def transposed(self) -> Sparse:
-        listed = self.as_coordinates()
-        return Sparse(self.shape[::-1], self.values, listed.rows, listed.columns, False)
-
     def times(self, right: Tensor) -> Tensor:
         """The product with a dense matrix, at the cost of one of its rows for each value."""
-        message = f"{self} and {right} must agree on the contracted dimension, but have {{}} and {{}}"
-        same_size(self.shape[1], right.shape[0], message)
-        shape, zero = (self.shape[0], right.shape[1]), scalars.literal(0, right.dtype)
+        same_size(self.shape[1], right.shape[0], f"{self} and {right} {_DISAGREE}")
+        rows = self._row_of_each()
+        return self._scattered(
+            self.shape[0], right, lambda entry: checked(rows.at([entry]), self.shape[0], _ROW), self._column
+        )
 
-        def term(entry: Size, column: Size) -> Scalar:
-            factor = self._column(entry, lambda depth: right.at([depth, column]))
-            return scalars.apply(Operation.MULTIPLY, self.values.at([entry]), factor)
+    def after(self, left: Tensor) -> Tensor:
+        """`left` times this, as the transpose of the product of their transposes."""
+        same_size(left.shape[1], self.shape[0], f"{left} and {self} {_DISAGREE}")
+        rows = self._row_of_each()
 
-        if self.is_compressed:
-            return self.as_coordinates().times(right)
-        check_shape(shape)
-        entry, column = steps = tensors.new_indices([self.count, shape[1]])
+        def row(entry: Size, element: Element) -> Scalar:
+            return checked(rows.at([entry]), self.shape[0], _ROW, element)
+
+        return views.transpose(self._scattered(self.shape[1], views.transpose(left, [1, 0]), self._column, row), [1, 0])
+
+    def _scattered(
+        self, height: Size, dense: Tensor, target: Element, source: Callable[[Size, Element], Scalar]
+    ) -> Tensor:
+        """Each value adds its multiple of the `source` row of `dense` to the `target` row of the result."""
+        check_shape(shape := (height, dense.shape[1]))
+        entry, column = tensors.positions(steps := tensors.new_indices([self.count, shape[1]]))
+        factor = source(entry, lambda row: dense.at([row, column]))
         products = Scatter(
-            dtype=right.dtype,
+            dtype=dense.dtype,
             shape=shape,
             origins=(current.get().op_id,),
             indices=tensors.new_indices(shape),
-            base=zero,
+            base=scalars.literal(0, dense.dtype),
             axis=0,
             steps=steps,
-            target=checked(self.rows.at([entry.position]), self.shape[0], _ROW),
-            update=term(entry.position, column.position),
+            target=target(entry),
+            update=scalars.apply(Operation.MULTIPLY, self.values.at([entry]), factor),
             operation=Operation.ADD,
         )
         return Tensor(products)
@@ -130,4 +144,4 @@ class Sparse:
 
 def _tally(places: Tensor, length: Size) -> Tensor:
     """How often each place below `length` is named."""
-    return scatter(full([length], 0, S64), cast(places, S64), full(places.shape, 1, S64), 0, Operation.ADD)
+    return scatter(full([length], 0, S32), places, full(places.shape, 1, S32), 0, Operation.ADD)

@@ -183,7 +183,7 @@ def matmul(
         result = src.times(weights)
     elif isinstance(src, Tensor) and isinstance(weights, Sparse):
         check_rank(src, "beside a sparse operand, SRC", "rows", "depth")
-        result = views.transpose(weights.transposed().times(views.transpose(src, [1, 0])), [1, 0])
+        result = weights.after(src)
     else:
         raise Unimplemented("only one operand may be sparse")
     row_sums = src.times(full([src.shape[1], 1], 1, F32)) if isinstance(src, Sparse) else reductions.total(src, [-1])
