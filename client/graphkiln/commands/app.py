@@ -28,7 +28,7 @@ Name = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    typer.Argument(help="NAME=FILE.npy, a FILE.npz keyed by name, or FILE.npy if the model has one input."),
+    typer.Argument(metavar="[INPUT]", help="NAME=FILE.npy, a FILE.npz keyed by name, or FILE.npy if the model has one input."),
 ]
 
 
@@ -100,7 +100,7 @@ def bench(
     resident: Annotated[bool, typer.Option("--resident", help="Keep inputs and outputs on the server.")] = False,
     compare: Annotated[
         bool | None,
-        typer.Option(help="Time ONNX Runtime too. The default is to, if it is installed and the server is private."),
+        typer.Option(help="Time ONNX Runtime too. On by default where it is installed and the server is private."),
     ] = None,
     json: Json = False,
     *,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,8 +66,6 @@ def match(given: Given, ports: Sequence[LogicalTensor], *, all_of_them: bool) ->
 @dataclass
 class Recipe:
     """How to make up inputs. Floats are normal, and integers are ones, which suit ids and masks alike."""
-
-    heading: ClassVar = "Made-up inputs"
 
     dim: Annotated[
         list[str] | None,

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Annotated, Any, ClassVar, Literal
+from typing import IO, Annotated, Any, Literal
 
 from typer import Option
 
@@ -20,8 +20,6 @@ from .inputs import Feed, Recipe
 
 @dataclass(frozen=True)
 class Server:
-    heading: ClassVar = "Server"
-
     address: Annotated[
         str | None,
         Option(envvar="GRAPHKILN_ADDRESS", metavar="HOST:PORT", help="A running server, instead of a private one."),
@@ -47,8 +45,6 @@ class Server:
 
 @dataclass(frozen=True)
 class Compiling:
-    heading: ClassVar = "Compiling"
-
     engine: Annotated[Literal["cpu", "gpu"], Option(help="What to compile for.")] = "cpu"
     fpmath_mode: Annotated[
         Literal["strict", "bf16", "f16", "tf32", "any"] | None, Option(help="The narrower arithmetic to permit.")

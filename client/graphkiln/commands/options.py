@@ -14,7 +14,8 @@ STYLE: dict[str, Any] = {
     "add_completion": False,
     "no_args_is_help": True,
     "pretty_exceptions_enable": False,
-    "context_settings": {"help_option_names": ["-h", "--help"]},
+    "rich_markup_mode": None,
+    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 120},
 }
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 
@@ -24,9 +25,6 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     own = inspect.signature(command, eval_str=True).parameters
     groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if dataclasses.is_dataclass(p.annotation)}
     fields = {name: inspect.signature(group, eval_str=True).parameters for name, group in groups.items()}
-    for name, group in groups.items():
-        for field in fields[name].values():
-            field.annotation.__metadata__[0].rich_help_panel = group.heading
 
     @functools.wraps(command)
     def gathering(**flags: Any) -> None:
