@@ -1,11 +1,15 @@
 """The plain calls, as a client made from the protos alone would use them."""
 
+import os
+
 import grpc
 import numpy as np
+import onnx
 import pytest
 
 from graphkiln.v1 import graph_pb2 as graph
 from graphkiln.v1 import service_pb2 as service
+from support import assert_close, onnx_model
 
 F32 = graph.DATA_TYPE_F32
 WEIGHTS = np.arange(600, dtype=np.float32)
@@ -108,3 +112,37 @@ def test_a_session_answers_everything_before_it_ends_and_keeps_out_other_tensors
     )
     by_id = {reply.id: reply for reply in replies}
     assert (by_id[1].query.compiled.id, by_id[2].error.reason) == (executable_id, "TENSOR_LOST")
+
+
+def test_an_onnx_file_compiles_from_its_bytes(call, random):
+    # The second call breaks an assumption, so a variant must find the weights again.
+    source = onnx_model("(float[] x) => (y) { y = MatMul(x, w) }", w=(weights := random(100, 30)))
+    compiled = call("Compile", service.CompileRequest(onnx_model=source.SerializeToString())).compiled
+    assert [port.name for port in (*compiled.inputs, *compiled.outputs)] == ["x", "y"]
+    for x in (random(2, 100), random(100)):
+        tensor = graph.Tensor(id=compiled.inputs[0].id, data_type=F32, dims=x.shape, data=x.tobytes())
+        [y] = call("Execute", service.ExecuteRequest(executable_id=compiled.id, inputs=[tensor])).outputs
+        assert_close(np.frombuffer(y.data, "<f4").reshape(y.dims), x.astype(float) @ weights, 100)
+
+
+@pytest.mark.parametrize("location", ["{folder}/weights", "weights", "../weights"])
+def test_an_onnx_file_cannot_make_the_server_open_a_path(call, tmp_path, location):
+    os.mkfifo(tmp_path / "weights")  # Opening it would never return.
+    source = onnx_model("() => (y) { y = Neg(w) }", w=WEIGHTS)
+    onnx.external_data_helper.set_external_data(source.graph.initializer[0], location.format(folder=tmp_path))
+    source.graph.initializer[0].ClearField("raw_data")
+    code, reason, message = refusal(call, "Compile", service.CompileRequest(onnx_model=source.SerializeToString()))
+    assert (code, reason) == ("INVALID_ARGUMENT", "INVALID_FILE")
+    assert "weights inside" in message
+
+
+def test_what_is_not_an_onnx_file_is_refused(call):
+    floats = call("Upload", *upload(WEIGHTS.tobytes())).tensor.handle
+    for request, message in [
+        (service.CompileRequest(onnx_model=b""), "not a whole ONNX model"),
+        (service.CompileRequest(onnx_model=b"/etc/hostname"), "not an ONNX model"),
+        (service.CompileRequest(onnx_handle=floats), "must be uploaded as u8"),
+        (service.CompileRequest(onnx_model=b"", graph=addition()), "may only choose"),
+    ]:
+        assert message in refusal(call, "Compile", request)[2]
+    call("Free", service.FreeRequest(handles=[floats]))

@@ -28,7 +28,9 @@ Name = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[INPUT]", help="NAME=FILE.npy, a FILE.npz keyed by name, or FILE.npy if the model has one input."),
+    typer.Argument(
+        metavar="[INPUT]", help="NAME=FILE.npy, a FILE.npz keyed by name, or FILE.npy if the model has one input."
+    ),
 ]
 
 

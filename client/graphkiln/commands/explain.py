@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .. import Client, DataType, Error, Graph, Op, OpKind, Partition
+from .. import Client, DataType, Error, Graph, InvalidArguments, Op, OpKind, Partition
 from .._explanation import explain
 from ..v1.explain_pb2 import ExplainedStage, ExplainedStep, ExplainOptions
 from . import explain_page, explain_text, inputs, terminal
@@ -33,16 +33,21 @@ def _report(client: Client, model: Model, options: ExplainOptions) -> dict[str, 
     limits: dict[str, float | None] = {}
 
     def compiled(part: Partition | None) -> dict[str, Any]:
+        if part and any(port.dtype is DataType.undef for port in part.input_ports):
+            raise InvalidArguments("the types of its inputs depend on what is not supported")
         executable, feed = model.compile(client, part)
         with model.doubting(feed), terminal.waiting("Profiling" if options.profile_seconds else "Explaining"):
             explanation = explain(executable, feed, options)
+            outputs = {str(key): str(port) for key, port in executable.outputs.items()}
+            if any(port.shape is None for port in executable.outputs.values()):  # A later stage makes them.
+                outputs = {str(key): inputs.described(array) for key, array in executable.run(feed).items()}
             if options.profile_seconds and not limits:
                 limits.update(measure_limits(client))
         names = {port.id: str(port.key) for port in (*executable.inputs.values(), *executable.outputs.values())}
         return {
             "partition": part and part.id,
             "inputs": {str(key): inputs.described(array) for key, array in feed.items()},
-            "outputs": {str(key): str(port) for key, port in executable.outputs.items()},
+            "outputs": outputs,
             "timed_runs": explanation.timed_runs,
             "stages": [_stage(stage, ops, names, limits) for stage in explanation.stages],
         }
@@ -55,7 +60,7 @@ def _report(client: Client, model: Model, options: ExplainOptions) -> dict[str, 
     for part, entry in zip(parts, partitions, strict=True) if not executables else ():
         try:
             executables += [compiled(part)] if part.is_supported else []
-        except Error as error:  # Its inputs may come from an op that nothing here understands.
+        except Error as error:  # The other partitions are still worth showing.
             entry["problem"] = str(error)
     return {**model.describe(client), "partitions": partitions, "limits": limits, "executables": executables}
 
