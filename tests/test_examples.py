@@ -19,11 +19,10 @@ from test_manual import write_samples
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-def test_the_first_example():
-    printed = subprocess.check_output([sys.executable, EXAMPLES / "matmul_relu.py"], text=True)
-    errors = [float(line.split()[-3]) for line in printed.splitlines() if line.startswith("batch")]
-    assert len(errors) == 2
-    assert max(errors) < 1e-4
+def test_getting_started_as_in_onednn():
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "getting_started.py"], text=True)
+    assert "f32[8, 96, 55, 55]" in printed
+    assert float(printed.split()[-3]) < 1e-5
 
 
 def test_the_embedding_endpoint(address, tmp_path, monkeypatch):
