@@ -131,7 +131,7 @@ class Registry:
                     if (cached := self._disk.read(key)) is None:
                         self._disk.write(key, support := self.workers.compile_support(self.cpu.backend))
                     self._team = Team(cached[0] if cached else support, self.threads)
-                    self.chores.add(self._team.turns.pass_over_stuck)
+                    self.chores.add(self._team.tend)
         return self._team
 
     def warm_up(self) -> None:

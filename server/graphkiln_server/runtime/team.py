@@ -81,6 +81,12 @@ class Team:
         frames.seconds = turn.used
         return int(cancellation.words[Control.FAULT])
 
+    def tend(self) -> None:
+        """For calls that are inside one huge unit of work, and so reach no checkpoint."""
+        for turn in list(self._turn_in.values()):
+            turn.cancellation.has_ended()
+        self.turns.pass_over_stuck()
+
     def _checkpoint(self, workspace: Workspace) -> None:
         if not (turn := self._turn_in[workspace]).cancellation.has_ended():
             self.turns.give_way(turn)

@@ -132,6 +132,8 @@ class Workers:
             return future.result()
         except pebble.ProcessExpired as error:
             raise Internal(f"the compiler's process died with status {error.exitcode}") from None
+        except BrokenPipeError:
+            raise Internal("the compiler's process died as it started") from None
         finally:
             room.release()
 
