@@ -32,10 +32,10 @@ def client(address):
 
 @pytest.fixture(scope="session", params=[target.name for target in TARGETS])
 def each_target(request):
-    """A client of a server for each instruction set. Three threads divide nothing evenly."""
+    """A client of a server for each instruction set, with guard pages. Three threads divide nothing evenly."""
     if request.param not in runnable_targets():
         pytest.skip(f"this CPU cannot run {request.param}")
-    with serving("--target", request.param, "--threads", 3) as (address, _), gk.connect(address) as client:
+    with serving("--target", request.param, "--threads", 3, fenced=True) as (address, _), gk.connect(address) as client:
         assert client.describe().target == request.param
         yield client
 

@@ -18,9 +18,10 @@ import graphkiln as gk
 
 
 @contextlib.contextmanager
-def serving(*flags, listen="127.0.0.1:0", environment=None):
+def serving(*flags, listen="127.0.0.1:0", environment=None, fenced=False):
     """A real `graphkiln serve`. Gives its address and its process."""
-    command = [sys.executable, "-m", "graphkiln", "serve", "--listen", listen, *map(str, flags)]
+    program = [Path(__file__).with_name("fenced.py")] if fenced else ["-m", "graphkiln", "serve"]
+    command = [sys.executable, *program, "--listen", listen, *map(str, flags)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (environment or {})) as process:
         try:
             yield process.stdout.readline().split()[-1], process

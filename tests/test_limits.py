@@ -181,8 +181,9 @@ def test_time_and_a_compiler_s_memory_are_limited_without_any_timeout(tmp_path, 
                 running.result()
         eventually(lambda: not server.workers())
     with watched("--max-compile-bytes", "1MiB") as server, server.connect() as client:
+        graph = slow_to_compile(3, 500)
         with pytest.raises(gk.OutOfMemory, match="--max-compile-bytes"):
-            client.compile(slow_to_compile(3, 500))
+            client.compile(graph)
 
 
 def test_both_caches_keep_to_their_bytes(tmp_path, random):

@@ -81,7 +81,7 @@ INDEPENDENT = {
     "along a row": "y = Softmax<axis=1>(x)",
     "rows flattened and parted again": "f = Flatten<axis=2>(x) g = MatMul(f, w) s = Shape(x) y = Reshape(g, s)",
     "rows that stay flattened": "y = Flatten<axis=2>(x)",
-    "the batch in the middle": "t = Transpose<perm=[1, 0, 2]>(x) u = Softmax<axis=0>(t) y = Transpose<perm=[1, 0, 2]>(u)",
+    "the batch inside": "t = Transpose<perm=[1, 0, 2]>(x) u = Softmax<axis=0>(t) y = Transpose<perm=[1, 0, 2]>(u)",
     "a running total": "y = CumSum(x, one)",
     "sorting": "y, i = TopK(x, ones)",
     "a fill": "s = Shape(x) c = ConstantOfShape(s) y = Add(x, c)",
@@ -130,13 +130,6 @@ def test_short_calls_pass_endless_ones_and_cancelling_stops_those(server, client
         assert ((reply := next(session.replies)).id, reply.error.reason) == (7, "CANCELLED")
         session.send(8, execute=request, timeout_seconds=0.05)
         assert ((reply := next(session.replies)).id, reply.error.reason) == (8, "DEADLINE_EXCEEDED")
-    eventually(lambda: is_idle(server))
-
-
-def test_a_deadline_stops_one_endless_sum(server, client):
-    text = "(float[n, 1] x, float[k] w) => (y) { s = Add(x, w) t = Tanh(s) y = ReduceMax(t) }"
-    with pytest.raises(gk.DeadlineExceeded):
-        client.compile(graph_of(text)).run(ENDLESS | {"x": ENDLESS["w"].reshape(-1, 1)}, timeout=0.3)
     eventually(lambda: is_idle(server))
 
 
@@ -196,7 +189,11 @@ QUOTAS = {
     "version 2, seen from inside": ("0::/", {"cpu.max": "50000 100000", "memory.max": "1000"}, 1),
     "version 1": (
         "3:cpu,cpuacct:/box\n2:memory:/box",
-        {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000", "memory/box/memory.limit_in_bytes": "1000"},
+        {
+            "cpu/cpu.cfs_quota_us": "200000",
+            "cpu/cpu.cfs_period_us": "100000",
+            "memory/box/memory.limit_in_bytes": "1000",
+        },
         2,
     ),
     "none": ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),

@@ -9,6 +9,7 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import gc
+import hashlib
 import mmap
 import multiprocessing
 import os
@@ -20,6 +21,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import cachetools
 import pebble
 
 from graphkiln.errors import Internal, Unavailable
@@ -41,6 +43,8 @@ LONG_SECONDS, LONG_TASKS = 3, 3
 WORKER_BYTES = 64 << 20
 # While executions run, a worker gets a third as much of a core as each of their threads.
 NICENESS = 5
+# Graphs and their variants have many kernels and routines in common.
+REMEMBERED_OBJECT_BYTES = 32 << 20
 
 _CONTEXT: Any = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__])
@@ -73,6 +77,8 @@ class Workers:
         self._places = threading.Semaphore(limits.compiles)
         self._room, self._long_room = threading.Semaphore(self._count), threading.Semaphore(self._count * LONG_TASKS)
         self._starting, self._closed = threading.Lock(), False
+        self._objects: cachetools.LRUCache[bytes, bytes] = cachetools.LRUCache(REMEMBERED_OBJECT_BYTES, len)
+        self._remembering = threading.Lock()
 
     def close(self) -> None:
         with self._starting:
@@ -104,8 +110,17 @@ class Workers:
             self._places.release()
 
     def _assemble(self, sources: list[str], backend: Backend, cancellation: Cancellation) -> list[bytes]:
-        if not sources:
-            return []
+        keys = [hashlib.sha256(f"{backend}\n{source}".encode()).digest() for source in sources]
+        with self._remembering:
+            objects = {key: self._objects[key] for key in keys if key in self._objects}
+        if missing := {key: source for key, source in zip(keys, sources, strict=True) if key not in objects}:
+            new = dict(zip(missing, self._assemble_afresh([*missing.values()], backend, cancellation), strict=True))
+            with self._remembering:
+                self._objects.update({key: code for key, code in new.items() if len(code) <= REMEMBERED_OBJECT_BYTES})
+            objects |= new
+        return [objects[key] for key in keys]
+
+    def _assemble_afresh(self, sources: list[str], backend: Backend, cancellation: Cancellation) -> list[bytes]:
         count = min(self._count, len(sources))
         with ThreadPoolExecutor(count) as threads:
             parts = (sources[start::count] for start in range(count))

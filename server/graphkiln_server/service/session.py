@@ -70,8 +70,9 @@ class Session:
                 # The client has no more to ask, but is still owed its answers.
                 concurrent.futures.wait(self._tasks.copy())
         finally:
-            self._registry.chores.discard(self._close_if_stalled)
             self.cancel_all()
+            concurrent.futures.wait(self._tasks.copy())  # Until then it counts as a client, and may stall.
+            self._registry.chores.discard(self._close_if_stalled)
             self._uploads.clear()
             self._holdings.clear()
 
