@@ -124,7 +124,7 @@ class Memory:
 
 
 def has_array_form(desc: MemoryDesc) -> bool:
-    return desc.format_kind in _DENSE and not desc.inner_blks
+    return desc.format_kind not in (FormatKind.sparse, FormatKind.opaque) and not desc.inner_blks
 
 
 def is_scipy_matrix(value: object) -> bool:

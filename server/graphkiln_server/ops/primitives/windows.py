@@ -103,8 +103,9 @@ class _Neighbours:
             raise InvalidShape(f"the input has too few axes for this algorithm: it is {x}")
         image, reach = views.unsqueeze(x, [1]) if self._is_across else x, (self._size - 1) // 2
         count = 1 if self._is_across else x.rank - 2
-        reaches = (*[reach] * count, *[0] * (image.rank - 2 - count))
-        window = _window(image, kernel=tuple(2 * n + 1 for n in reaches), padding_l=reaches, padding_r=reaches)
+        # No neighbour is further off than its axis is long.
+        reaches = (sizes.minimum(reach * (axis < count), extent) for axis, extent in enumerate(image.shape[2:]))
+        window = [Slide(extent, 2 * n + 1, 1, 1, n, n) for extent, n in zip(image.shape[2:], reaches, strict=True)]
         sums = windows.pool(Operation.ADD, image, window, image.shape[2:])
         return views.reshape(sums, x.shape) / float(self._size) ** count
 
