@@ -5,22 +5,26 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ..ir import scalars, sizes
-from ..ir.scalars import F32, S64
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Attention, Contraction, Private, map_over
 from .control import loop, pieces, when
+from .dots import WORD_BYTES, Dot
+from .feeds import Feed
 from .kernel import Kernel
 from .maps import Nest
-from .products import Epilogue, Panel, Rows, Share, join_rows, packed_right, padding_run, panel_width
+from .methods import feed_for
+from .products import Epilogue, Panel, Share, dot_of, join_rows, panel_width, plain_columns
+from .scaled import scale_panel, words_for
 from .scope import Scope
 from .tiles import Tile
 from .values import Pointer, Value
 
 BLOCK_ROWS = 192
 MOST_TILES = 4
-KEYS_AT_ONCE = 256
+WORDS_AT_ONCE = 260
 
 
 def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
@@ -28,87 +32,104 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
     mixture = dataclasses.replace(tensor.mixture, layout=tensor.layout)
     batch = [index for index in mixture.indices if index in (*scores.batch, *mixture.batch)]
     row_index, row_values = join_rows(mixture, [index for index in mixture.rows if index not in batch])
-    queries, epilogue = Rows.of(scores, row_values), Epilogue.of(mixture, row_values)
-    assert queries is not None
-    share = Share.of(kernel, batch, row_index.extent, BLOCK_ROWS, 1)
+    epilogue, tile_rows = Epilogue.of(mixture, row_values), dot_of(scores).shape(target).rows
+    share = Share.of(kernel, batch, row_index.extent, BLOCK_ROWS, tile_rows, 1)
     scope = share.scope
 
     heads = sizes.product(index.extent for index in batch)
     with_new_head = kernel.starts_group(sizes.divide(share.units, heads))
-    keys, values = (_pack(part, kernel, scope, with_new_head) for part in (scores, mixture))
+    keys, values = (_Columns.pack(part, kernel, scope, with_new_head) for part in (scores, mixture))
 
     # The function of one row, which reads its scores and writes its weights.
     key = tensor.weights.indices[-1]
     row_function = map_over([key], scalars.substitute(tensor.weights.body, row_values))
     nest = Nest.of(row_function, kernel, whole_rows=True)
-    [score_row] = {load.tensor for load in scalars.loads(row_function.body) if isinstance(load.tensor, Private)}
-    key_width, value_width = (panel_width(part.column.extent, target) for part in (scores, mixture))
-    row_step = sizes.round_up(key.extent, key_width)
+    [score_row], [weight_row] = (_privates(body) for body in (row_function.body, mixture.left))
+    row_step = sizes.round_up(key.extent, keys.width)
     # Where keys and values crowd the cache, several tiles share each part of them that is fetched.
-    packed_bytes = key.extent * (queries.tap_count * queries.channels + mixture.column.extent) * F32.itemsize
-    height = target.tile_rows * sizes.minimum(sizes.divide(4 * packed_bytes, target.level2_bytes) * 2 + 1, MOST_TILES)
-    raw, weights = (kernel.scratch(F32, height * row_step) for _ in range(2))
-    query_table, weight_table = kernel.scratch(S64, queries.tap_count * height), kernel.scratch(S64, height)
-    sums = kernel.scratch(F32, height * value_width)
-    padding = padding_run(kernel, queries) if queries.bounds else None
-    with loop(scope.size(height)) as row:
-        weight_table[row] = (weights + row * scope.size(row_step)).address
+    crowding = sizes.divide(4 * (keys.byte_count + values.byte_count), target.level2_bytes)
+    height = tile_rows * sizes.minimum(crowding * 2 + 1, MOST_TILES)
+    raw, weights = (kernel.scratch(row.dtype, height * row_step) for row in (score_row, weight_row))
+    query_feed, weight_feed = (feed_for(part, row_values, kernel, height) for part in (scores, mixture))
+    sums = kernel.scratch(dot_of(mixture).sums, height * values.width)
 
     with pieces(share.row_count, scope.size(height)) as group:
 
         def at_row(inner: Scope, row: Value) -> Scope:
-            return inner.bind(row_index, share.first_row + group.first + row)
+            start = row * scope.size(row_step)
+            inner = inner.bind(row_index, share.first_row + group.first + row)
+            return inner.with_buffer(score_row, raw + start).with_buffer(weight_row, weights + start)
 
         with loop(group.length) as row:
-            queries.fill_table(at_row(scope, row), query_table + row, height, padding)
-        with _panels(scope, key.extent, key_width) as (inner, panel), pieces(group.length, target.tile_rows) as tile:
-            Tile(
-                left=query_table + tile.first,
-                left_step=scope.size(height),
-                taps=scope.size(queries.tap_count),
-                depth=scope.size(queries.channels),
-                right=keys + inner.size(panel.first * queries.tap_count * queries.channels),
-                right_step=key_width,
-                sums=raw + inner.size(panel.first) + tile.first * scope.size(row_step),
-                sums_step=scope.size(row_step),
-                ahead=raw,
-            ).multiply(target, tile.length, panel.vectors(inner))
+            query_feed.fill(at_row(scope, row), row)
+            # A head's rows lie far apart, where no hardware would fetch them ahead.
+            query_feed.prefetch(at_row(scope, row + group.length))
+            with values.panels(at_row(scope, row)) as (inner, panel):
+                epilogue.prefetch(inner, panel, kernel.result)
+        with keys.panels(scope) as (inner, panel):
+            keys.multiply(inner, query_feed, group.length, panel, raw + inner.size(panel.first), row_step)
 
-        def row_of_scores(row: Value) -> tuple[Scope, Pointer]:
-            start = row * scope.size(row_step)
-            return at_row(scope, row).with_buffer(score_row, raw + start), weights + start
+        nest.emit_points(group.length, lambda row: (inner := at_row(scope, row), inner.buffers[weight_row]))
 
-        nest.emit_points(group.length, row_of_scores)
-
-        with _panels(scope, mixture.column.extent, value_width) as (inner, panel):
-            with pieces(scope.size(key.extent), KEYS_AT_ONCE) as run, pieces(group.length, target.tile_rows) as tile:
-                Tile(
-                    left=weight_table + tile.first,
-                    offset=run.first,
-                    depth=run.length,
-                    right=values + inner.size(panel.first * key.extent) + run.first * value_width,
-                    right_step=value_width,
-                    sums=sums + tile.first * value_width,
-                    sums_step=value_width,
-                    accumulate=run.first,
-                    ahead=raw,
-                ).multiply(target, tile.length, panel.vectors(inner))
+        with loop(group.length) as row:
+            weight_feed.fill(at_row(scope, row), row)
+        with values.panels(scope) as (inner, panel):
+            values.multiply(inner, weight_feed, group.length, panel, sums, values.width)
             with loop(group.length) as row:
-                epilogue.finish(at_row(inner, row), panel, sums + row * value_width, kernel.result)
+                epilogue.finish(at_row(inner, row), panel, sums + row * values.width, kernel.result)
     return share.units
 
 
-@contextlib.contextmanager
-def _panels(scope: Scope, columns: Size, width: int) -> Iterator[tuple[Scope, Panel]]:
-    number = Index(sizes.ceiling(columns, width))
-    with scope.loops([number]) as inner:
-        yield inner, Panel.of(number, columns, width)
+def _privates(body: scalars.Scalar) -> set[Private]:
+    return {load.tensor for load in scalars.loads(body) if isinstance(load.tensor, Private)}
 
 
-def _pack(part: Contraction, kernel: Kernel, scope: Scope, needed: Value) -> Pointer:
-    packed, _ = packed_right(part, [], kernel.target)
-    pointer = kernel.scratch(F32, sizes.divide(packed.byte_count, F32.itemsize))
-    nest = Nest.of(packed, kernel)
-    with when(needed):
-        nest.emit_whole(scope, pointer)
-    return pointer
+@dataclass(frozen=True)
+class _Columns:
+    """One head's keys or values, packed in scratch."""
+
+    start: Pointer
+    count: Size
+    width: int
+    panel_words: Size
+    byte_count: Size
+
+    @staticmethod
+    def pack(part: Contraction, kernel: Kernel, scope: Scope, needed: Value) -> _Columns:
+        packed, _ = plain_columns(part, (), kernel.target)
+        count, width = part.column.extent, panel_width(part, kernel.target)
+        depth, panels = sizes.product(packed.shape[:-1]), sizes.ceiling(count, width)
+        plain, nest = kernel.scratch(packed.dtype, depth * panels * width), Nest.of(packed, kernel)
+        words = words_for(depth) if part.method is Dot.SCALED else depth
+        start = kernel.scratch(packed.dtype, words * panels * width) if part.method is Dot.SCALED else plain
+        with when(needed):
+            nest.emit_whole(scope, plain)
+            if part.method is Dot.SCALED:
+                with loop(scope.size(panels)) as number:
+                    scale_panel(scope, plain, start, number, depth, width)
+        return _Columns(start, count, width, words, words * count * WORD_BYTES)
+
+    @contextlib.contextmanager
+    def panels(self, scope: Scope) -> Iterator[tuple[Scope, Panel]]:
+        number = Index(sizes.ceiling(self.count, self.width))
+        with scope.loops([number]) as inner:
+            yield inner, Panel.of(number, self.count, self.width)
+
+    def multiply(self, scope: Scope, feed: Feed, rows: Value, panel: Panel, sums: Pointer, sums_step: Size) -> None:
+        right, words = self.start + scope.size(panel.first * self.panel_words), scope.size(feed.words)
+        with (
+            loop(scope.size(feed.taps)) as tap,
+            pieces(words, WORDS_AT_ONCE, feed.grain) as run,
+            pieces(rows, feed.tile_rows) as tile,
+        ):
+            call = Tile(
+                left=feed.table + tap * scope.size(feed.height) + tile.first,
+                offset=run.first,
+                depth=run.length,
+                right=right + (tap * words + run.first) * self.width,
+                sums=sums + tile.first * scope.size(sums_step),
+                sums_step=scope.size(sums_step),
+                accumulate=tap + run.first,
+                ahead=sums,
+            )
+            feed.multiply(scope, call, tile.length, panel)

@@ -134,8 +134,13 @@ class Piece(NamedTuple):
 
 
 @contextlib.contextmanager
-def pieces(total: Value, longest: Operand) -> Iterator[Piece]:
-    """Loop over the fewest near-equal pieces of `total`. Zero has one piece."""
+def pieces(total: Value, longest: Operand, grain: int = 1) -> Iterator[Piece]:
+    """Loop over the fewest near-equal pieces of `total`, which start at multiples of `grain`. Zero has one piece."""
+    if grain > 1:
+        with pieces((total + grain - 1) // grain, at_least(lift(longest) // grain, 1)) as piece:
+            first = piece.first * grain
+            yield Piece(first, at_most(piece.length * grain, total - first), piece.number)
+        return
     count = at_least((total + longest - 1) // longest, 1)
     length, longer = total // count, total % count
     with loop(count) as number:

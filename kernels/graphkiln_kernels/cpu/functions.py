@@ -28,7 +28,7 @@ _SIN_OVER_X = tuple((-1) ** term / math.factorial(2 * term + 1) for term in rang
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves a float's nearest integer in the low bits of the sum.
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 # Likewise pi, for angles up to the limit. `sin(math.pi)` is what `math.pi` lacks.
 _PI_HIGH = math.floor(math.pi * 2**26) / 2**26
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
@@ -61,12 +61,12 @@ def exp(x: Value) -> Value:
     if features.has("avx512f") and x.lanes % _TABLE_LANES == 0:
         return _exp_by_table(x)
     x = at_most(at_least(x, -88.0), 89.0)
-    shifted = fma(x, math.log2(math.e), _ROUNDER)
-    n = shifted - _ROUNDER
+    shifted = fma(x, math.log2(math.e), ROUNDER)
+    n = shifted - ROUNDER
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     # 2**128 is no float, so the scale is 2**(n - 1), and the series is doubled. It is 0 for n = -126.
     twice = fma(_polynomial(r, [2 * term for term in _EXPM1_OVER_X]), r, 2.0)
-    exponent = at_least(shifted, _ROUNDER - 126).reinterpret(S32) + 126
+    exponent = at_least(shifted, ROUNDER - 126).reinterpret(S32) + 126
     return twice * (exponent << 23).reinterpret(F32)
 
 
@@ -74,8 +74,8 @@ def _exp_by_table(x: Value) -> Value:
     """With `n` in 32nds, whose powers lie in two registers, `r` is so small that three terms do."""
     steps = 2 * _TABLE_LANES
     x = at_least(x, -104.0)
-    shifted = fma(x, math.log2(math.e), _ROUNDER / steps)
-    n = shifted - _ROUNDER / steps
+    shifted = fma(x, math.log2(math.e), ROUNDER / steps)
+    n = shifted - ROUNDER / steps
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     low, high = vectors.split(vectors.of([2 ** (step / steps) for step in range(steps)], F32), _TABLE_LANES)
 
@@ -134,8 +134,8 @@ def tanh(x: Value) -> Value:
 
 def _wave(x: Value, name: str, phase: float) -> Value:
     """`sin(x + phase pi)`, as `±sin(r)`, where `x + phase pi = n pi + r`. It takes f64 to find `r` near a zero."""
-    shifted = fma(x.to(F64), 1 / math.pi, phase) + _ROUNDER * 2**29
-    turns = shifted - _ROUNDER * 2**29 - phase
+    shifted = fma(x.to(F64), 1 / math.pi, phase) + ROUNDER * 2**29
+    turns = shifted - ROUNDER * 2**29 - phase
     r = fma(turns, -_PI_LOW, fma(turns, -_PI_HIGH, x.to(F64))).to(F32)
     sine = at_most(at_least(r * _polynomial(r * r, _SIN_OVER_X), -1.0), 1.0)
     result = Variable((sine.reinterpret(S32) ^ (shifted.reinterpret(S64).to(S32) << 31)).reinterpret(F32))

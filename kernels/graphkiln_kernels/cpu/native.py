@@ -8,23 +8,31 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from . import routines
 from .target import Target
 
 
 @functools.cache
-def _machine(cpu: str, features: tuple[str, ...] = ()) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+def _initialize() -> None:
+    """For every architecture, so that any machine can show the code of any target."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    host = llvm.Target.from_triple(llvm.get_process_triple())
-    return host.create_target_machine(
-        cpu=cpu, features=",".join(f"+{name}" for name in features), opt=2, reloc="pic", codemodel="small"
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    _initialize()
+    triple = f"{target.architecture}-{llvm.get_process_triple().partition('-')[2]}"
+    features = ",".join(f"+{name}" for name in target.extra_features)
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
     )
 
 
 def _optimized(text: str, target: Target) -> Any:
-    machine = _machine(target.cpu, target.extra_features)
-    module = llvm.parse_assembly(text)
+    machine = _machine(target)
+    module = llvm.parse_assembly(routines.text_of(text, target) if routines.is_routine(text) else text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # The templates have already chosen what to vectorise.
@@ -38,18 +46,18 @@ def _optimized(text: str, target: Target) -> Any:
 
 def object_code(text: str, target: Target) -> bytes:
     """LLVM may abort the process or run for long, so the server calls this in a worker."""
-    return bytes(_machine(target.cpu, target.extra_features).emit_object(_optimized(text, target)))
+    return bytes(_machine(target).emit_object(_optimized(text, target)))
 
 
 def assembly(text: str, target: Target) -> str:
-    return str(_machine(target.cpu, target.extra_features).emit_assembly(_optimized(text, target)))
+    return str(_machine(target).emit_assembly(_optimized(text, target)))
 
 
 class Library:
     """Loaded code. It is unloaded when this is collected, so whatever runs it must hold it."""
 
     def __init__(self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> None:
-        _machine("generic")
+        _initialize()
         # A linker of its own: one that is shared leaks a little for each library.
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         builder = llvm.JITLibraryBuilder().add_current_process()

@@ -4,52 +4,78 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..ir import access, scalars, sizes
-from ..ir.scalars import F32, S32, U8, Accumulated, Inside, Load, Operation
+from ..ir import access, scalars, sizes, storage
+from ..ir.scalars import S32, Accumulated, Inside, Load, Operation, Scalar
 from ..ir.sizes import Index, Shape, Size
-from ..ir.tensors import Contraction, Layout, Map, map_over
+from ..ir.tensors import Contraction, Layout, Map, map_over, positions
 from .control import Piece, when
+from .dots import WORD_BYTES, Dot
 from .kernel import TEAM_SIZE, Kernel
 from .scope import Scope
 from .target import CACHE_LINE, Target
 from .values import Pointer, Value, at_most, select
 
-WORD_BYTES = 4
+
+def dot_of(product: Contraction) -> Dot:
+    assert isinstance(product.method, Dot)
+    return product.method
 
 
-def panel_width(columns: Size, target: Target) -> int:
+def panel_width(product: Contraction, target: Target) -> int:
     """The widest tile, narrowed as far as that adds no panel."""
-    widest = target.tile_vectors * target.lanes
+    columns, widest = product.column.extent, dot_of(product).shape(target).vectors * target.lanes
     if not isinstance(columns, int) or columns == 0:
         return widest
     return math.ceil(columns / math.ceil(columns / widest) / target.lanes) * target.lanes
 
 
-def packed_right(contraction: Contraction, batch: Sequence[Index], target: Target) -> tuple[Map, Shape]:
-    """The right operand in the order that tiles read it: for each panel of columns, all of the depth, in words.
+def right_in_words(product: Contraction) -> tuple[list[Index], Scalar]:
+    """The right operand's words, and the loops over them. Zeros fill the last."""
+    if (group := WORD_BYTES // product.right.dtype.itemsize) == 1:
+        return list(product.depth), product.right
+    *taps, channel = product.depth
+    right = product.right
+    if sizes.remainder(channel.extent, group) != 0:
+        taps, (channel, values) = [], access.join(product.depth)
+        right = scalars.substitute(right, values)
+    word, zero = Index(sizes.ceiling(channel.extent, group)), scalars.literal(0, right.dtype)
+    places = (word.position * group + n for n in range(group))
+    numbers = [scalars.inside([channel.extent - 1 - k], scalars.substitute(right, {channel: k}), zero) for k in places]
+    return [*taps, word], word_of(numbers)
 
-    Also gives the position of the word that holds the operand's current element.
+
+def word_of(numbers: Sequence[Scalar]) -> Scalar:
+    def in_place(place: int, number: Scalar) -> Scalar:
+        bits = scalars.apply(Operation.REINTERPRET, number, scalars.literal(0, storage.unsigned(number.dtype)))
+        weight = scalars.literal(256 ** (place * number.dtype.itemsize), S32)
+        return scalars.apply(Operation.MULTIPLY, scalars.cast(bits, S32), weight)
+
+    return functools.reduce(
+        functools.partial(scalars.apply, Operation.OR), itertools.starmap(in_place, enumerate(numbers))
+    )
+
+
+def in_panels(
+    product: Contraction, batch: Sequence[Index], depth: Sequence[Index], word: Scalar, target: Target
+) -> tuple[Map, Shape]:
+    """Words in the order that tiles read them: for each panel of columns, all of the depth.
+
+    Also gives the position of a column's first word.
     """
-    *taps, channel = contraction.depth
-    body, word, place = contraction.right, channel, channel.position
-    if (group := WORD_BYTES // body.dtype.itemsize) > 1:
-        word, place = Index(sizes.divide(channel.extent, group)), sizes.divide(channel, group)
-        parts = (scalars.substitute(body, {channel: word.position * group + n}) for n in range(group))
-        body = functools.reduce(functools.partial(scalars.apply, Operation.OR), map(_byte_in_word, parts, range(group)))
-    indices = (*batch, *taps, word, contraction.column)
-    layout = Layout(tuple(range(len(indices))), panel_width(contraction.column.extent, target), len(batch))
-    packed = map_over(indices, body, layout=layout, origins=contraction.origins)
-    return packed, (*packed.position[:-2], place, contraction.column.position)
+    indices = (*batch, *depth, product.column)
+    layout = Layout(tuple(range(len(indices))), panel_width(product, target), len(batch))
+    packed = map_over(indices, word, layout=layout, origins=product.origins)
+    return packed, (*positions(batch), *[0] * len(depth), product.column.position)
 
 
-def _byte_in_word(byte: scalars.Scalar, place: int) -> scalars.Scalar:
-    widened = scalars.cast(scalars.cast(byte, U8), S32)
-    return scalars.apply(Operation.MULTIPLY, widened, scalars.literal(256**place, S32))
+def plain_columns(product: Contraction, batch: Sequence[Index], target: Target) -> tuple[Map, Shape]:
+    return in_panels(product, batch, *right_in_words(product), target)
 
 
 def join_rows(contraction: Contraction, rows: Sequence[Index]) -> tuple[Index, dict[Index, Size]]:
@@ -59,11 +85,14 @@ def join_rows(contraction: Contraction, rows: Sequence[Index]) -> tuple[Index, d
 
 @dataclass(frozen=True)
 class Rows:
-    """A left operand as runs of contiguous channels: one for each row and tap, or a run of padding."""
+    """A left operand as runs of contiguous channels: one for each row and tap, or a run of padding.
+
+    They may be stored in a narrower type than the operand has.
+    """
 
     load: Load
     bounds: Shape
-    fill: scalars.Scalar | None  # What stands outside the bounds.
+    fill: Scalar | None  # What stands outside the bounds.
     start: Size  # A run's offset.
     taps: Sequence[Index]
     channels: Size
@@ -71,14 +100,10 @@ class Rows:
     @staticmethod
     def of(contraction: Contraction, row_values: Mapping[Index, Size] | None = None) -> Rows | None:
         left = scalars.substitute(contraction.left, row_values or {})
-        match left:
-            case Load() as load:
-                bounds: Shape = ()
-                fill = None
-            case Inside(bounds, Load() as load, fill) if not fill.free:
-                pass
-            case _:
-                return None
+        bounds, load, fill = (left.bounds, left.value, left.otherwise) if isinstance(left, Inside) else ((), left, None)
+        load = scalars.unwidened(load)
+        if not isinstance(load, Load) or (fill and fill.free):
+            return None
         depth, values = access.coalesce(contraction.depth, left)
         *taps, channel = depth or [Index(1)]
         start = sizes.substitute(access.offset(load), values) - channel.position
@@ -97,14 +122,13 @@ class Rows:
             address = (scope.buffers[self.load.tensor] + inner.size(self.start)).address
             if padding is not None:
                 address = select(inner.all_nonnegative(self.bounds), address, padding.address)
-            tap = sizes.flatten(tuple(self.taps), tuple(index.extent for index in self.taps))
-            table[inner.size(tap * table_step)] = address
+            table[inner.size(access.number(self.taps) * table_step)] = address
 
 
 def padding_run(kernel: Kernel, rows: Rows) -> Pointer:
     padding, channel = kernel.scratch(rows.load.dtype, rows.channels), Index(rows.channels)
     with when(kernel.previous_unit < 0):
-        fill = kernel.scope.evaluate(rows.fill or scalars.literal(0, rows.load.dtype))
+        fill = kernel.scope.evaluate(scalars.cast(rows.fill or scalars.literal(0, S32), rows.load.dtype))
         for vector in kernel.scope.vectors(channel, channel.extent):
             vector.write(padding, channel, fill)
     return padding
@@ -122,24 +146,24 @@ class Share:
     units: Size
 
     @staticmethod
-    def of(kernel: Kernel, batch: Sequence[Index], rows: Size, tallest: Size, panels: Size) -> Share:
+    def of(kernel: Kernel, batch: Sequence[Index], rows: Size, tallest: Size, tile_rows: int, panels: Size) -> Share:
         others = sizes.product(index.extent for index in batch) * panels
         # Where the rest does not divide evenly among the team, the rows must.
         multiple = 1 + (TEAM_SIZE - 1) * sizes.minimum(sizes.remainder(others, TEAM_SIZE), 1)
         fewest = sizes.ceiling(rows, tallest)
-        blocks = sizes.minimum(sizes.round_up(fewest, multiple), sizes.ceiling(rows, kernel.target.tile_rows))
+        blocks = sizes.minimum(sizes.round_up(fewest, multiple), sizes.ceiling(rows, tile_rows))
         block, panel = Index(blocks), Index(panels)
         scope = kernel.scope.bind_all([*batch, block, panel], kernel.unit)
         first, last = (scope.size(number * rows) // scope.size(blocks) for number in (block, block + 1))
-        tiles = (last - first + kernel.target.tile_rows - 1) // kernel.target.tile_rows
+        tiles = (last - first + tile_rows - 1) // tile_rows
         return Share(scope, first, last - first, tiles, panel, others * blocks)
 
     def streaming(self, right: Pointer, depth: Value, width: int, tile: Piece) -> dict[str, Any]:
         """A tile's right operand. Between them, the block's tiles fetch as much again of what follows it."""
-        row_bytes = width * F32.itemsize
+        row_bytes = width * WORD_BYTES
         step = at_most((self.tile_count + row_bytes - 1) // self.tile_count, row_bytes // 2)
-        ahead = right + depth * width + tile.number * depth * step // F32.itemsize
-        return {"right": right, "right_step": width, "ahead": ahead, "ahead_step": step}
+        ahead = right + depth * width + tile.number * depth * step // WORD_BYTES
+        return {"right": right, "ahead": ahead, "ahead_step": step}
 
 
 @dataclass(frozen=True)
@@ -149,10 +173,16 @@ class Panel:
     first: Size
     count: Size
     width: int
+    columns: Size  # Of all the panels.
 
     @staticmethod
     def of(number: Index, columns: Size, width: int) -> Panel:
-        return Panel(number * width, sizes.minimum(width, columns - number * width), width)
+        return Panel(number * width, sizes.minimum(width, columns - number * width), width, columns)
+
+    def possible_vectors(self, lanes: int) -> Sequence[int]:
+        if not isinstance(self.columns, int):
+            return range(1, self.width // lanes + 1)
+        return sorted({self.width // lanes, (self.columns - 1) % self.width // lanes + 1})
 
     def vectors(self, scope: Scope) -> Value:
         return scope.size(sizes.ceiling(self.count, scope.lanes))
@@ -161,8 +191,8 @@ class Panel:
         """Where the panel starts in a right operand that is packed already."""
         right = contraction.right
         assert isinstance(right, Load)
-        corner = {contraction.column: self.first, **dict.fromkeys(contraction.depth, 0)}
-        return scope.buffers[right.tensor] + scope.size(sizes.substitute(access.offset(right), corner))
+        corner = sizes.substitute(access.offset(right), {contraction.column: self.first})
+        return scope.buffers[right.tensor] + scope.size(corner)
 
 
 @dataclass(frozen=True)
@@ -170,7 +200,7 @@ class Epilogue:
     """What turns sums into stored results."""
 
     column: Index
-    body: scalars.Scalar
+    body: Scalar
     offset: Size
 
     @staticmethod

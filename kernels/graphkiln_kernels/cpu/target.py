@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
+import numpy as np
+
+from ..ir.scalars import U8, DType
 
 CACHE_LINE = 64
 KIB = 1024
@@ -19,22 +22,17 @@ class Target:
     lanes: int  # f32 values in a vector.
     registers: int
     level2_bytes: int
-    # LLVM's names for the instructions that multiply and sum: bytes in fours, words in pairs, and
-    # bytes in pairs, which saturates.
-    byte_dot: str = ""
-    word_dot: str = ""
-    pair_dot: str = ""
     extra_features: tuple[str, ...] = ()  # What it uses beyond `cpu`.
-
-    # A register tile's sums, one row of the right operand and one splat must fit the registers:
-    # 15 of 16, and 29 of 32.
-    @property
-    def tile_rows(self) -> int:
-        return 6
-
-    @property
-    def tile_vectors(self) -> int:
-        return self.registers // 8
+    # LLVM's names for the instructions that multiply and sum. These add to a running sum:
+    byte_dot: str = ""  # bytes in fours,
+    word_accumulate: str = ""  # 16-bit words in pairs,
+    bfloat_dot: str = ""  # and bf16 in pairs.
+    # These do not:
+    word_dot: str = ""  # 16-bit words in pairs,
+    pair_dot: str = ""  # and bytes in pairs, which saturates.
+    left_bytes: DType = U8  # What `byte_dot` multiplies signed bytes by.
+    spare_adders: bool = False  # Whether it can add two vectors in each cycle that it multiplies two.
+    model: str = ""  # If set, it is the default only on this CPU, by LLVM's name.
 
 
 _SSE = ("sse4.2", "ssse3", "popcnt")
@@ -56,21 +54,36 @@ _SSE_ROW = Target(
 
 
 def _with_vnni(row: Target, feature: str) -> Target:
-    instruction = f"x86.avx512.vpdpbusd.{32 * row.lanes}"
-    return replace(row, name=f"{row.name}-vnni", byte_dot=instruction, pair_dot="", extra_features=(feature,))
+    # No sum of words saturates. LLVM would split the plain instruction in two.
+    bytes_, words = (f"x86.avx512.{name}.{32 * row.lanes}" for name in ("vpdpbusd", "vpdpwssds"))
+    return replace(
+        row, name=f"{row.name}-vnni", extra_features=(feature,), byte_dot=bytes_, word_accumulate=words, pair_dot=""
+    )
 
+
+_VNNI_ROW = _with_vnni(_AVX512_ROW, "avx512vnni")
+_BF16_ROW = replace(
+    _VNNI_ROW, name="avx512-bf16", extra_features=("avx512vnni", "avx512bf16"), bfloat_dot="x86.avx512bf16.dpbf16ps.512"
+)
+_NEON_ROW = Target("neon", "aarch64", "generic", (), lanes=4, registers=32, level2_bytes=1024 * KIB)
 
 # The first row that the host can run is the default.
 TARGETS = (
-    _with_vnni(_AVX512_ROW, "avx512vnni"),
+    replace(_BF16_ROW, name="zen5", spare_adders=True, model="znver5"),
+    _BF16_ROW,
+    _VNNI_ROW,
     _AVX512_ROW,
     _with_vnni(_AVX2_ROW, "avxvnni"),
     _AVX2_ROW,
     _SSE_ROW,
-    Target("neon", "aarch64", "generic", (), lanes=4, registers=32, level2_bytes=1024 * KIB),
+    replace(
+        _NEON_ROW, name="neon-dot", extra_features=("dotprod",), byte_dot="aarch64.neon.sdot.v4i32.v16i8",
+        left_bytes=np.dtype(np.int8),
+    ),
+    _NEON_ROW,
     # The shapes of AVX-512 in older instructions, so that any x86 machine can test them.
-    replace(_SSE_ROW, name="wide", lanes=16, registers=32, word_dot="", pair_dot=""),
-)
+    replace(_SSE_ROW, name="wide", lanes=16, registers=32, word_dot="", pair_dot="", spare_adders=True),
+)  # fmt: skip
 
 
 def runnable_targets() -> dict[str, Target]:
@@ -78,6 +91,6 @@ def runnable_targets() -> dict[str, Target]:
     present = {feature for feature, has in llvm.get_host_cpu_features().items() if has}
     return {
         target.name: target
-        for target in TARGETS
+        for target in sorted(TARGETS, key=lambda target: target.model not in ("", llvm.get_host_cpu_name()))
         if target.architecture == architecture and {*target.needs, *target.extra_features} <= present
     }

@@ -1,33 +1,31 @@
-"""The register tile that all matrix products share, compiled once for each height and width.
+"""The register tile that all matrix products share, compiled once for each way to multiply, height and width.
 
-The left operand is never packed. A tile reads it through a table with one address for each row
-and tap, so strides, windows and padding cost nothing in the inner loop.
-
-Everything is counted in 32-bit words: an f32, or four bytes that are multiplied and summed in one step.
+A tile reads its left operand through a table with one address for each row and tap, so strides,
+windows and padding cost nothing in the inner loop. Depths and steps are counted in words.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
-from ..ir.scalars import F32, S32, S64, U8, DType
+from ..ir.scalars import F32, S32, S64, U8
 from .control import Variable, call_address, function, loop, when
+from .dots import WORD_BYTES, Dot, fma_in_place
+from .products import Panel
+from .routines import Routine
+from .scope import Scope
 from .target import CACHE_LINE, Target
-from .values import POINTER, Operand, Pointer, Value, builder, call, constant, fma, llvm_type, opaque
+from .values import POINTER, Operand, Pointer, Value, at_most, builder, constant, fma, lift, opaque, select
 
-S16: DType = np.dtype(np.int16)
-TABLE_NAMES = {F32: "graphkiln_float_tiles", S32: "graphkiln_byte_tiles"}  # By the type of the sums.
-UNROLL = 4
-# Two products of such a weight and any byte sum to less than 2**15.
-LARGEST_IN_PAIRS = 64
+# The words in a block of scaled numbers: their scale, and then 128 of them.
+SCALED_BLOCK_WORDS = 65
+CROSSED_STEP_WORDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +38,6 @@ class Tile:
     offset: Operand = 0
     depth: Operand
     right: Pointer
-    right_step: Operand
     sums: Pointer
     sums_step: Operand
     accumulate: Operand = 0
@@ -48,99 +45,125 @@ class Tile:
     ahead: Pointer
     ahead_step: Operand = 0
 
-    def multiply(self, target: Target, rows: Value, vectors: Operand, in_pairs: Operand = 0) -> None:
-        """`in_pairs` is 1 only for bytes, where the target has `pair_dot` and no weight passes `LARGEST_IN_PAIRS`."""
-        module = builder().module
-        name = TABLE_NAMES[self.sums.dtype]
-        table = module.globals.get(name) or ir.GlobalVariable(module, POINTER, name)
-        entries = Pointer(builder().bitcast(table, POINTER), S64)
-        address = entries[(rows - 1 + in_pairs * target.tile_rows) * target.tile_vectors + vectors - 1]
-        call_address(address, *(getattr(self, field.name) for field in dataclasses.fields(self)))
+    def multiply(self, scope: Scope, dot: Dot, tallest: int, rows: Operand, panel: Panel) -> None:
+        """`rows` is at most `tallest`."""
+        module, table = builder().module, constant(0)
+        for vectors in panel.possible_vectors(scope.lanes):
+            name = _tiles(dot.name, tallest, vectors, panel.width)
+            entries = builder().bitcast(module.globals.get(name) or ir.GlobalVariable(module, POINTER, name), POINTER)
+            table = select(panel.vectors(scope).equals(vectors), Pointer(entries, S64).address, table)
+        arguments = (getattr(self, field.name) for field in dataclasses.fields(self))
+        call_address(Pointer.at(table, S64)[lift(rows) - 1], *arguments)
 
 
-def define_tiles(module: Any, dtype: DType, target: Target) -> None:
-    shapes = list(itertools.product(range(1, target.tile_rows + 1), range(1, target.tile_vectors + 1)))
-    # The tiles that sum in pairs come second. The first must be exact for any weights.
-    variants = [dataclasses.replace(target, pair_dot=""), *[target] * bool(target.pair_dot and dtype == S32)]
-    routines = [_define_tile(module, dtype, rows, vectors, variant) for variant in variants for rows, vectors in shapes]
-    table = ir.GlobalVariable(module, ir.ArrayType(routines[0].type, len(routines)), TABLE_NAMES[dtype])
-    table.initializer = ir.Constant.literal_array(routines)
+@Routine
+def _tiles(module: Any, name: str, target: Target, dot: str, tallest: str, vectors: str, width: str) -> None:
+    """A table of tiles, by their rows."""
+    tiles = []
+    for rows in range(1, int(tallest) + 1):
+        with function(module, f"{name}.{rows}", len(dataclasses.fields(Tile))) as parameters:
+            _Registers(Dot[dot], target, rows, int(vectors), int(width), *parameters).multiply()
+        tiles.append(module.globals[f"{name}.{rows}"])
+    table = ir.GlobalVariable(module, ir.ArrayType(tiles[0].type, len(tiles)), name)
+    table.initializer = ir.Constant.literal_array(tiles)
 
 
-def _recast(words: Value, dtype: DType) -> Value:
-    lanes = words.lanes * words.dtype.itemsize // dtype.itemsize
-    return Value(builder().bitcast(words.raw, llvm_type(dtype, lanes)), dtype, lanes)
+class _Registers:
+    """The inside of one tile."""
 
-
-def _operand_parts(words: Value, signed: bool, target: Target) -> list[Callable[[], Value]]:
-    """A word's bytes, as wide as the target's dot product needs them. No sum may saturate."""
-    if words.dtype == F32 or target.byte_dot or target.pair_dot:
-        return [lambda: words]
-    bits = 16 if target.word_dot else 32
-    wide = _recast(words, np.dtype(f"{'i' if signed else 'u'}{bits // 8}"))
-    return [functools.partial(lambda left: (wide << left) >> (bits - 8), shift) for shift in range(0, bits, 8)]
-
-
-def _multiply_add(left: Value, right: Value, total: Value, target: Target) -> Value:
-    if total.dtype == F32:
-        return fma(left, right, total)
-    if target.byte_dot:
-        raw = call(f"llvm.{target.byte_dot}", total.raw.type, total.raw, _recast(left, U8).raw, _recast(right, U8).raw)
-        return Value(raw, S32, total.lanes)
-    if target.pair_dot:
-        halves = llvm_type(S16, 2 * total.lanes)
-        left = Value(
-            call(f"llvm.{target.pair_dot}", halves, _recast(left, U8).raw, _recast(right, U8).raw), S16, 2 * total.lanes
-        )
-        right = constant(1, S16).spread(left.lanes)
-    if target.word_dot:
-        return total + Value(call(f"llvm.{target.word_dot}", total.raw.type, left.raw, right.raw), S32, total.lanes)
-    return total + left.to(S32) * right
-
-
-def _define_tile(module: Any, dtype: DType, rows: int, vectors: int, target: Target) -> Any:
-    name, lanes = f"tile_{dtype}_{rows}x{vectors}{'_in_pairs' * bool(target.pair_dot)}", target.lanes
-    # Without a dot product of bytes a step is long already.
-    unroll = UNROLL if dtype == F32 or target.byte_dot else 1
-    with function(module, name, len(dataclasses.fields(Tile))) as parameters:
-        left, left_step, taps, offset, depth, right, right_step, sums, sums_step, accumulate, ahead, ahead_step = (
-            parameters
-        )
-        cells = [[Pointer.at(sums, dtype) + sums_step * i + j * lanes for j in range(vectors)] for i in range(rows)]
-        totals = [[Variable(constant(0, dtype).spread(lanes)) for _ in row] for row in cells]
-        pairs = list(zip(itertools.chain(*cells), itertools.chain(*totals), strict=True))
-        with when(accumulate > 0):
-            for cell, total in pairs:
-                total.value = cell.load(lanes)
+    def __init__(self, dot: Dot, target: Target, rows: int, vectors: int, width: int, *parameters: Value) -> None:
+        self.dot, self.target, self.rows, self.vectors, self.width = dot, target, rows, vectors, width
+        self.left, self.left_step, self.taps, self.offset, self.depth, right = parameters[:6]
+        sums, sums_step, self.accumulate, ahead, self.ahead_step = parameters[6:]
+        self.word = F32 if dot.left == F32 else S32
+        self.zeros = constant(0, S32 if dot is Dot.SCALED else dot.sums).spread(target.lanes)
+        self.places = list(itertools.product(range(rows), range(vectors)))
+        self.cells = {(i, j): Pointer.at(sums, dot.sums) + sums_step * i + j * target.lanes for i, j in self.places}
+        self.totals = {place: Variable(self.zeros) for place in self.places}
         # These two step opaquely, or LLVM would give each of their uses a register, and spill.
-        right_at, ahead_at = Variable(right), Variable(ahead)
+        self.right, self.ahead = Variable(right), Variable(ahead)
+
+    def multiply(self) -> None:
+        if self.dot is Dot.SCALED:
+            self._multiply_blocks()
+            return
+        with when(self.accumulate > 0):
+            for place, total in self.totals.items():
+                total.value = self.cells[place].load(self.target.lanes)
+        with loop(self.taps) as tap:
+            if self.dot is Dot.CROSSED:
+                self._steps(self._crossed_step, CROSSED_STEP_WORDS, 1, self._sources(tap), self.depth)
+            else:
+                self._plain_steps(self._sources(tap), self.depth)
+        for place, total in self.totals.items():
+            self.cells[place].store(total.value)
+
+    def _multiply_blocks(self) -> None:
+        """The registers hold one block's integer sums, which are scaled and added to the floats in memory."""
+        lanes = self.target.lanes
+        with when(self.accumulate.equals(0)):
+            for cell in self.cells.values():
+                cell.store(constant(0, F32).spread(lanes))
+        rows = self._sources(constant(0))
+        with loop(self.depth, step=SCALED_BLOCK_WORDS) as start:
+            column_scales, sources = self._next_right_row(), [row + start for row in rows]
+            self._plain_steps([row + 1 for row in sources], at_most(self.depth - start, SCALED_BLOCK_WORDS) - 1)
+            for (i, j), total in self.totals.items():
+                scaled = total.value.to(F32) * (column_scales + j * lanes).load(lanes).reinterpret(F32)
+                self.cells[i, j].store(fma(scaled, sources[i][0].reinterpret(F32), self.cells[i, j].load(lanes)))
+                total.value = self.zeros
+
+    def _sources(self, tap: Value) -> list[Pointer]:
+        table = Pointer.at(self.left, S64) + tap * self.left_step
+        return [Pointer.at(table[i], self.word) + self.offset for i in range(self.rows)]
+
+    def _next_right_row(self) -> Pointer:
+        row = Pointer.at(self.right.value, self.word)
+        self.right.value = self.right.value + self.width * WORD_BYTES
+        return row
+
+    def _next_right_vectors(self) -> list[Value]:
+        row, lanes = self._next_right_row(), self.target.lanes
+        return [(row + j * lanes).load(lanes) for j in range(self.vectors)]
+
+    def _plain_steps(self, sources: list[Pointer], depth: Value) -> None:
+        # LLVM would spill, after regrouping separate additions or, on Arm, after loading several steps at once.
+        is_fused = self.word == F32 or self.dot.instruction(self.target)
+        unroll = 4 if is_fused and self.target.architecture == "x86_64" else 1
+        self._steps(self._plain_step, 1, unroll, sources, depth)
+
+    def _steps(
+        self, step: Callable[[list[Pointer]], None], words: int, unroll: int, sources: list[Pointer], depth: Value
+    ) -> None:
+        stride = words * unroll
         # Enough requests to fetch as much as half of what the tile reads.
-        requests = max(unroll * vectors * lanes * F32.itemsize // CACHE_LINE // 2, 1)
+        requests = max(stride * self.vectors * self.target.lanes * WORD_BYTES // CACHE_LINE // 2, 1)
+        spacing, whole = self.ahead_step * stride // requests, depth - depth % stride
+        with loop(whole, step=stride) as k:
+            for turn in range(unroll):
+                for _ in range(turn, requests, unroll):
+                    Pointer.at(self.ahead.value, U8).prefetch()
+                    self.ahead.value = opaque(self.ahead.value + spacing)
+                step([row + (k + turn * words) for row in sources])
+            self.right.value = opaque(self.right.value)
+        with loop(depth, start=whole, step=words) as k:
+            step([row + k for row in sources])
 
-        def step(sources: list[Pointer], k: Value) -> None:
-            panel_row = Pointer.at(right_at.value, dtype)
-            parts = [_operand_parts((panel_row + j * lanes).load(lanes), True, target) for j in range(vectors)]
-            # One part at a time, so that its operands fit the registers.
-            for number, makers in enumerate(zip(*parts, strict=True)):
-                rights = [make() for make in makers]
-                for source, row in zip(sources, totals, strict=True):
-                    splat = _operand_parts(source[k].spread(lanes), False, target)[number]()
-                    for total, vector in zip(row, rights, strict=True):
-                        total.value = _multiply_add(splat, vector, total.value, target)
-            right_at.value = opaque(right_at.value + right_step * F32.itemsize)
+    def _plain_step(self, sources: list[Pointer]) -> None:
+        dot, target = self.dot, self.target
+        parts = [dot.parts(words, dot.right, target) for words in self._next_right_vectors()]
+        # One part at a time, so that its operands fit the registers.
+        for number, makers in enumerate(zip(*parts, strict=True)):
+            rights = [make() for make in makers]
+            for i, source in enumerate(sources):
+                splat = dot.parts(source[0].spread(target.lanes), dot.left, target)[number]()
+                for j, right in enumerate(rights):
+                    self.totals[i, j].value = dot.multiply_add(splat, right, self.totals[i, j].value, target)
 
-        spacing = ahead_step * unroll // requests
-        with loop(taps) as tap:
-            table = Pointer.at(left, S64) + tap * left_step
-            sources = [Pointer.at(table[i], dtype) + offset for i in range(rows)]
-            with loop(depth & -unroll, step=unroll) as k:
-                for turn in range(unroll):
-                    for _ in range(turn, requests, unroll):
-                        Pointer.at(ahead_at.value, U8).prefetch()
-                        ahead_at.value = opaque(ahead_at.value + spacing)
-                    step(sources, k + turn)
-            with loop(depth, start=depth & -unroll) as k:
-                step(sources, k)
-        for cell, total in pairs:
-            cell.store(total.value)
-    return module.globals[name]
+    def _crossed_step(self, sources: list[Pointer]) -> None:
+        first, second, third = (self._next_right_vectors() for _ in range(CROSSED_STEP_WORDS))
+        for i, source in enumerate(sources):
+            left = [source[k].spread(self.target.lanes) for k in range(CROSSED_STEP_WORDS)]
+            for j in range(self.vectors):
+                total = fma_in_place(left[0] + second[j], left[1] + first[j], self.totals[i, j].value, self.target)
+                self.totals[i, j].value = fma(left[2], third[j], total)

@@ -21,8 +21,9 @@ from ..ir.scalars import F32, S64, Load, Operation
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Constant, Contraction, map_over
 from .control import loop, pieces, stack, when
+from .dots import Dot
 from .kernel import Kernel
-from .products import Epilogue, Panel, Rows, Share, packed_right, padding_run, panel_width
+from .products import Epilogue, Panel, Rows, Share, padding_run, panel_width, plain_columns
 from .scope import Scope
 from .target import CACHE_LINE, Target
 from .tiles import Tile
@@ -65,8 +66,11 @@ def _matrices(side: int) -> tuple[NDArray[np.float64], NDArray[np.float64], NDAr
     return data, powers(3) / np.array(scales)[:, None], powers(side).T
 
 
-def as_winograd(tensor: Contraction, target: Target) -> Winograd | None:
-    """The same convolution, with its weights transformed and packed, where that should be faster."""
+def as_winograd(tensor: Contraction, direct_speed: float, target: Target) -> Winograd | None:
+    """The same convolution, with its weights transformed and packed, where that should be faster.
+
+    `direct_speed` is that of the best direct method, as a multiple of plain f32.
+    """
     if [index.extent for index in tensor.depth[:-1]] != [3, 3]:
         return None
     *taps, channel = tensor.depth
@@ -75,18 +79,18 @@ def as_winograd(tensor: Contraction, target: Target) -> Winograd | None:
         return None
     spatial, reach = zip(slides[0], slides[1], strict=True)
     source = scalars.substitute(tensor.left, dict.fromkeys(taps, 0) | dict(zip(spatial, reach, strict=True)))
-    side = min((0, *POINTS), key=lambda side: _cycles(tensor, spatial, side, target))
+    side = min((0, *POINTS), key=lambda side: _cycles(tensor, spatial, side, target) / (1 if side else direct_speed))
     if not side:
         return None
 
+    tensor = dataclasses.replace(tensor, method=Dot.FLOAT)
     # The weights are first copied with the columns innermost, so that the transform reads vectors.
     copy = map_over((*tensor.batch, *tensor.depth, tensor.column), tensor.right, origins=tensor.origins)
     point = Index((side + 2) ** 2)
     table = Constant.of(np.kron(_matrices(side)[1], _matrices(side)[1]).astype(np.float32).reshape(-1, 3, 3))
     term = scalars.apply(Operation.MULTIPLY, table.at((point, *taps)), copy.at(copy.position))
     transformed = dataclasses.replace(tensor, depth=(point, channel), right=scalars.reduce(Operation.ADD, taps, term))
-    packed, position = packed_right(transformed, tensor.batch, target)
-    right = scalars.substitute(Load(packed, position), {point: 0})
+    right = Load(*plain_columns(transformed, tensor.batch, target))
     return tensor.as_kind(Winograd, depth=(channel,), left=source, right=right, side=side, spatial=spatial, reach=reach)
 
 
@@ -135,11 +139,12 @@ def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
     assert rows is not None
     grid = [Index(sizes.ceiling(index.extent, side)) for index in tensor.spatial]
     patch_indices = [*(row for row in tensor.rows if row not in tensor.spatial), *grid]
-    channels, width = tensor.depth[0].extent, panel_width(tensor.column.extent, target)
+    channels, width = tensor.depth[0].extent, panel_width(tensor, target)
     panels = sizes.ceiling(tensor.column.extent, width)
     cached = sizes.divide(target.level2_bytes // 2, points * (channels + width) * F32.itemsize)
     tallest = sizes.minimum(sizes.maximum(cached, BLOCK_PATCHES[0]), BLOCK_PATCHES[1])
-    share = Share.of(kernel, tensor.batch, sizes.product(index.extent for index in patch_indices), tallest, panels)
+    patches, tile_rows = sizes.product(index.extent for index in patch_indices), Dot.FLOAT.shape(target).rows
+    share = Share.of(kernel, tensor.batch, patches, tallest, tile_rows, panels)
     scope, panel = share.scope, Panel.of(share.panel, tensor.column.extent, width)
 
     # One line of slack keeps the points of a patch out of each other's cache sets.
@@ -156,7 +161,7 @@ def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
         _transform_input(tensor, rows, patch, grid, padding, destination, input_step)
 
     packed, depth = panel.packed(scope, tensor), scope.size(channels)
-    with loop(points) as point, pieces(share.row_count, target.tile_rows) as tile:
+    with loop(points) as point, pieces(share.row_count, tile_rows) as tile:
         Tile(
             left=table + tile.first,
             offset=point * scope.size(input_step),
@@ -164,7 +169,7 @@ def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
             sums=sums + point * scope.size(sums_step) + tile.first * width,
             sums_step=width,
             **share.streaming(packed + point * depth * width, depth, width, tile),
-        ).multiply(target, tile.length, panel.vectors(scope))
+        ).multiply(scope, Dot.FLOAT, tile_rows, tile.length, panel)
 
     with loop(share.row_count) as row:
         patch = scope.bind_all(patch_indices, share.first_row + row)
@@ -193,7 +198,8 @@ def _transform_input(
     channel = Index(rows.channels)
     for vector in scope.vectors(channel, channel.extent, unroll=False):
         square = [
-            [vector.read(Pointer.at(sources[y * span + x], F32), channel) for x in range(span)] for y in range(span)
+            [vector.read(Pointer.at(sources[y * span + x], rows.load.dtype), channel).to(F32) for x in range(span)]
+            for y in range(span)
         ]
         for point, value in enumerate(_transform(_matrices(tensor.side)[0], square)):
             vector.write(destination, point * step + channel, value)

@@ -92,6 +92,11 @@ def is_multiple(size: Size, factor: int) -> bool:
     return all(scale % factor == 0 or any(map(has_factor, atoms)) for atoms, scale in sizes.terms(size).items())
 
 
+def number(indices: Sequence[Index]) -> Size:
+    """How many steps some nested loops have taken."""
+    return sizes.flatten(tuple(index.position for index in indices), tuple(index.extent for index in indices))
+
+
 def join(indices: Sequence[Index]) -> tuple[Index, dict[Index, Size]]:
     """One index that counts through several, and each of those in terms of it."""
     if len(indices) == 1:

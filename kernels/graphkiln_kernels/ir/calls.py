@@ -31,6 +31,7 @@ class Source:
     units: Size
     sizes: Shape = ()  # It takes these too, after the call's arguments.
     scratch_bytes: Size = 0  # For each thread of a CPU, or for a whole GPU.
+    routines: tuple[str, ...] = ()  # Shared code that it calls. Such a name serves as that code's text.
 
 
 def call_for(tensor: Tensor) -> Call:

@@ -288,6 +288,12 @@ def cast(operand: Scalar, dtype: DType) -> Scalar:
     return apply(Operation.CAST, operand, dtype=dtype)
 
 
+def unwidened(value: Scalar) -> Scalar:
+    """What was widened to give `value`, if it comes from a storage type, and otherwise itself."""
+    is_cast = isinstance(value, Apply) and value.operation is Operation.CAST
+    return value.children[0] if is_cast and storage.is_narrow(value.children[0].dtype) else value
+
+
 def _widen(operand: Scalar) -> Scalar:
     return cast(operand, storage.widened(operand.dtype))
 

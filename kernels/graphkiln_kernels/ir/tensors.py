@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import hashlib
 import itertools
@@ -222,7 +223,8 @@ class Contraction(Computed):
     left: Scalar
     right: Scalar
     epilogue: Scalar
-    right_peak: Scalar | None = None  # The largest magnitude in `right`, where an engine gains by knowing it.
+    method: enum.Enum | None = None  # How an engine has chosen to multiply. Its operands are then the engine's affair.
+    shortcut: Scalar | None = None  # Whether the values of a constant `right` allow that method its quickest form.
 
     @property
     def column(self) -> Index:
@@ -252,13 +254,11 @@ class Contraction(Computed):
 
     @property
     def expressions(self) -> tuple[Scalar, ...]:
-        return (self.left, self.right, self.epilogue, *filter(None, [self.right_peak]))
+        return (self.left, self.right, self.epilogue, *filter(None, [self.shortcut]))
 
     def rewritten(self, rule: Callable[[Scalar], Scalar]) -> Self:
-        left, right, epilogue, *peak = map(rule, self.expressions)
-        return dataclasses.replace(
-            self, left=left, right=right, epilogue=epilogue, right_peak=peak[0] if peak else None
-        )
+        parts = zip(("left", "right", "epilogue", "shortcut"), map(rule, self.expressions), strict=False)
+        return dataclasses.replace(self, **dict[str, Any](parts))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -34,14 +34,14 @@ def fuse_attention(program: Program) -> Program:
 
 
 def _attention_ending_in(mixture: Contraction, private: set[Tensor]) -> Attention | None:
-    left = mixture.left
+    left = scalars.unwidened(mixture.left)
     if not (isinstance(left, Load) and isinstance(left.tensor, Map) and left.tensor in private):
         return None
     if len(mixture.depth) != 1 or any(x.tensor is left.tensor for x in scalars.loads(mixture.right, mixture.epilogue)):
         return None
     [key], row_indices = mixture.depth, set(mixture.indices[:-1])
-    body = left.tensor.body_at(left.position)
-    if left.tensor.dtype != F32 or any(key in reduce.free for reduce in scalars.reduces(body)):
+    body = scalars.cast(left.tensor.body_at(left.position), mixture.left.dtype)
+    if body.dtype != F32 or any(key in reduce.free for reduce in scalars.reduces(body)):
         return None
     source = next((x for x in left.tensor.operands if isinstance(x, Contraction) and x in private), None)
     if source is None or source.left.dtype != F32 or source.has_epilogue or source.column.extent != key.extent:

@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from graphkiln_kernels.ir.calls import Call, Source
 from graphkiln_kernels.ir.program import Program
+from graphkiln_kernels.ir.scalars import DType
 from graphkiln_kernels.ir.tensors import Tensor
 
 from .job import Job
@@ -16,6 +17,10 @@ Pass: TypeAlias = Callable[[Program], Program]
 
 class Backend(Protocol):
     """Plain data: it is sent to the workers, and its `repr` is part of the key of whatever it compiles."""
+
+    @property
+    def left_bytes(self) -> DType:
+        """The kind of byte that it multiplies signed bytes by."""
 
     def passes(self, job: Job) -> dict[str, Pass]:
         """Its own. They run once layouts are chosen, and before constants are folded."""

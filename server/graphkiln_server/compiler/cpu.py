@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from graphkiln.types import FpmathMode
 from graphkiln_kernels.cpu.emit import emit_kernel
 from graphkiln_kernels.cpu.native import object_code
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir.calls import Call, Source
+from graphkiln_kernels.ir.scalars import DType
 from graphkiln_kernels.ir.tensors import Tensor
 
 from .backend import Pass
 from .job import Job
+from .methods import Chooser
 from .packing import pack_operands
 
 
@@ -19,8 +22,13 @@ from .packing import pack_operands
 class CpuBackend:
     target: Target
 
+    @property
+    def left_bytes(self) -> DType:
+        return self.target.left_bytes
+
     def passes(self, job: Job) -> dict[str, Pass]:
-        return {"pack_operands": lambda program: pack_operands(program, self.target)}
+        chooser = Chooser(self.target, is_strict=job.fpmath_mode is FpmathMode.strict)
+        return {"pack_operands": lambda program: pack_operands(program, chooser)}
 
     def emit(self, tensor: Tensor, call: Call) -> Source:
         return emit_kernel(tensor, call, self.target)

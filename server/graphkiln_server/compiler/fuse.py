@@ -16,7 +16,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir import scalars, sizes, storage, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import Accumulated, Apply, Inside, Literal, Load, Lookup, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
@@ -212,7 +212,8 @@ def _widens_in_place(tensor: Map, read: Read) -> bool:
     """A narrow element is quicker to load and widen than a wide one is to store and load."""
     match tensor.body:
         case Apply(Operation.CAST, wide, (Load() as load,)) if load.dtype.itemsize < wide.itemsize:
-            return isinstance(read.kernel, Map) and read.depth < DEEPEST_CHAIN
+            is_operand = read.role is not Role.BODY and storage.is_float(load.dtype)
+            return (is_operand or isinstance(read.kernel, Map)) and read.depth < DEEPEST_CHAIN
     return False
 
 

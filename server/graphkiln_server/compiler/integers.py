@@ -4,7 +4,7 @@ With `l` and `r` the stored bytes, and zero points and scales that stay the same
 
     sum (l - zl) sl (r - zr) sr  =  (sum l r  -  zl sum (r - zr)  -  zr sum l) sl sr
 
-The first sum is what the tiles compute, from unsigned `l` and signed `r`. The rest is the epilogue.
+The first sum is what the tiles compute, from signed `r` and the engine's kind of `l`. The rest is the epilogue.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphkiln_kernels.cpu.products import WORD_BYTES
-from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.cpu.dots import S8, WORD_BYTES
+from graphkiln_kernels.ir import scalars, sizes, storage, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import (
     F32,
@@ -35,7 +35,6 @@ from graphkiln_kernels.ir.scalars import (
 from graphkiln_kernels.ir.sizes import Index, Shape
 from graphkiln_kernels.ir.tensors import Computed, Contraction, Map, Tensor
 
-S8: DType = np.dtype(np.int8)
 # Past this, a sum that was a float might not fit in 32 bits.
 DEEPEST_SUM = 1 << 15
 
@@ -69,7 +68,7 @@ class Affine:
         )
 
 
-def use_integer_products(program: Program) -> Program:
+def use_integer_products(program: Program, left_bytes: DType) -> Program:
     affine: dict[Tensor, Affine] = {}
 
     def rule(_: Tensor, tensor: Tensor) -> Tensor:
@@ -77,7 +76,7 @@ def use_integer_products(program: Program) -> Program:
             affine[tensor] = found
         if not isinstance(tensor, Contraction):
             return tensor
-        return _integer_product(tensor, affine) or (tensor if tensor.dtype == F32 else tensor.as_map())
+        return _integer_product(tensor, affine, left_bytes) or (tensor if tensor.dtype == F32 else tensor.as_map())
 
     return program.rewritten(rule)
 
@@ -99,6 +98,9 @@ def _match(body: Scalar, affine: dict[Tensor, Affine]) -> Affine | None:
                 return Affine(stored, offset, one)
         case Apply(Operation.CAST, dtype, (value,)) if dtype == F32 and value.dtype == S32:
             return _match(value, affine)
+        case Apply(Operation.CAST, dtype, (Load() as value,)) if storage.is_float(dtype) and dtype.itemsize > 1:
+            # Bytes that were dequantised to 16 bits. The exact product skips that rounding, as oneDNN's does.
+            return _match(value, affine)
         case Apply(Operation.MULTIPLY, dtype, (Apply(Operation.CAST) as value, scale)) if dtype == F32:
             if inner := _match(value, affine):
                 return dataclasses.replace(inner, scale=scale)
@@ -111,11 +113,11 @@ def _fits(zero: Scalar, dtype: DType) -> bool:
     return isinstance(zero, Apply) and zero.operation is Operation.CAST and zero.operands[0].dtype == dtype
 
 
-def _integer_product(product: Contraction, affine: dict[Tensor, Affine]) -> Tensor | None:
+def _integer_product(product: Contraction, affine: dict[Tensor, Affine], left_bytes: DType) -> Tensor | None:
     source, right = product.left, _match(product.right, affine)
     if not isinstance(source, Load) or source.tensor not in affine or right is None:
         return None
-    whole_left, right = affine[source.tensor].stored_as(U8), right.stored_as(S8)
+    whole_left, right = affine[source.tensor].stored_as(left_bytes), right.stored_as(S8)
     left = whole_left.at(source.tensor, source.position)
     if any(part.free.intersection(product.depth) for part in (left.zero, left.scale, right.zero, right.scale)):
         return None

@@ -1,49 +1,74 @@
-"""Giving each product its algorithm, and its right operand in the order that the tiles read."""
+"""Giving each product its method, and its right operand in the order that the tiles read."""
 
 from __future__ import annotations
 
 import dataclasses
 
-from graphkiln_kernels.cpu.products import packed_right, panel_width
+from graphkiln_kernels.cpu.crossed import as_crossed
+from graphkiln_kernels.cpu.dots import LARGEST_IN_PAIRS, Dot
+from graphkiln_kernels.cpu.products import panel_width, plain_columns
+from graphkiln_kernels.cpu.scaled import scaled_columns
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.cpu.winograd import as_winograd
-from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir import access, scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import F32, S32, Load, Operation
-from graphkiln_kernels.ir.tensors import Contraction, Layout, Tensor
+from graphkiln_kernels.ir.tensors import Attention, Contraction, Layout, Tensor
 
 from .fold import constant_tensors
+from .methods import Chooser
 from .simplify import copy_of
 
 
-def pack_operands(program: Program, target: Target) -> Program:
-    constants = constant_tensors(program)
+def pack_operands(program: Program, chooser: Chooser) -> Program:
+    constants, target = constant_tensors(program), chooser.target
 
     def rule(original: Tensor, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Attention):
+            return chooser.for_attention(tensor)
         if not isinstance(tensor, Contraction):
             return tensor
         assert isinstance(original, Contraction)
-        fixed = all(load.tensor in constants for load in scalars.loads(original.right))
-        if fixed and tensor.right.dtype == F32:
-            if any(load.dtype.itemsize < F32.itemsize for load in scalars.loads(tensor.right)):
-                return _with_compressed_weights(tensor, target)
-            # Transforming weights pays only when it is done once.
-            if winograd := as_winograd(tensor, target):
-                return winograd
-        elif fixed and target.pair_dot:
-            tensor = _with_peak(tensor)
-        packed, position = packed_right(tensor, tensor.batch, target)
-        return dataclasses.replace(tensor, right=Load(packed, position))
+        fixed = constants.issuperset(load.tensor for load in scalars.loads(original.right))
+        product, speed = chooser.for_product(tensor, fixed=fixed)
+        if not fixed:
+            return product if _packs_as_it_goes(product) else _packed(product, target)
+        if product.method is Dot.FLOAT and _is_compressed(product):
+            return _with_compressed_weights(product, target)
+        # Transforming weights pays only when it is done once.
+        if not _is_compressed(product) and (winograd := as_winograd(tensor, speed, target)):
+            return winograd
+        if product.method is Dot.CROSSED:
+            return as_crossed(product, target)
+        return _packed(_with_shortcut(product) if product.method is Dot.BYTE and target.pair_dot else product, target)
 
     return program.rewritten(rule)
 
 
-def _with_peak(product: Contraction) -> Contraction:
+def _packed(product: Contraction, target: Target) -> Contraction:
+    right = Load(*plain_columns(product, product.batch, target))
+    if product.method is Dot.SCALED:
+        right = scaled_columns(product, right, target)
+    return dataclasses.replace(product, right=right)
+
+
+def _packs_as_it_goes(product: Contraction) -> bool:
+    """Whether a slice can be read in whole vectors. If so, no packed copy of it all need cross the memory bus."""
+    depth = [index for index in product.depth if index.extent != 1]
+    along_columns = all(access.stride(load, product.column) in (0, 1) for load in scalars.loads(product.right))
+    return product.method is not Dot.SCALED and (along_columns or len(depth) == 1)
+
+
+def _is_compressed(product: Contraction) -> bool:
+    return any(load.dtype.itemsize < F32.itemsize for load in scalars.loads(product.right))
+
+
+def _with_shortcut(product: Contraction) -> Contraction:
     """Weights of seven bits allow a quicker instruction. Only their data can tell, so that is folded too."""
     magnitude = scalars.apply(Operation.ABSOLUTE, scalars.cast(product.right, S32))
-    loops = [*product.batch, *product.depth, product.column]
-    peak = tensors.map_over([], scalars.reduce(Operation.MAXIMUM, loops, magnitude), origins=product.origins)
-    return dataclasses.replace(product, right_peak=Load(peak, ()))
+    peak = scalars.reduce(Operation.MAXIMUM, [*product.batch, *product.depth, product.column], magnitude)
+    small = scalars.apply(Operation.LESS_EQUAL, peak, scalars.literal(LARGEST_IN_PAIRS, S32))
+    return dataclasses.replace(product, shortcut=Load(tensors.map_over([], small, origins=product.origins), ()))
 
 
 def _with_compressed_weights(product: Contraction, target: Target) -> Contraction:
@@ -59,7 +84,7 @@ def _with_compressed_weights(product: Contraction, target: Target) -> Contractio
             return min((depth.get(index, -1) for index in sizes.indices_in(load.position[other])), default=-1)
 
         order = (*sorted((other for other in range(load.tensor.rank) if other != axis), key=place), axis)
-        layout = Layout(order, panel_width(product.column.extent, target))
+        layout = Layout(order, panel_width(product, target))
         return Load(dataclasses.replace(copy_of(load.tensor), layout=layout), load.position)
 
     return dataclasses.replace(product, right=scalars.rewrite_loads(product.right, in_panels))

@@ -35,7 +35,8 @@ Observer: TypeAlias = Callable[[str, Program], None]
 def passes(backend: Backend, job: Job, donated: frozenset[int]) -> dict[str, Pass]:
     return {
         "merge_equal": merge_equal,
-        "use_integer_products": use_integer_products,  # Before fusion, which makes its corrections an epilogue.
+        # Before fusion, which makes its corrections an epilogue.
+        "use_integer_products": lambda program: use_integer_products(program, backend.left_bytes),
         "separate_outputs": separate_outputs,  # After merging, which can make two outputs one.
         "fuse": fuse,
         "shorten_requantization": shorten_requantization,

@@ -74,6 +74,7 @@ class Stage:
     steps: tuple[Step, ...]
     faults: tuple[str, ...]  # A kernel reports one by its place here, counted from one.
     cycles: tuple[Cycle, ...] = ()
+    routines: tuple[str, ...] = ()  # The shared code that its kernels call.
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[P
         loops=cut.loops,
         sequel=cut.sequel,
     )
-    return plan, {name: source.text for name, source in sources.items()}
+    routines = {name: name for source in sources.values() for name in source.routines}
+    return plan, routines | {name: source.text for name, source in sources.items()}
 
 
 def _port(number: int, tensor: Tensor) -> Port:
@@ -95,6 +96,7 @@ def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[st
         steps=tuple(steps),
         faults=tuple(fault.message for fault in faults),
         cycles=tuple(cycles),
+        routines=tuple({name: None for step in steps for name in sources[step.kernel].routines}),
     )
 
 

@@ -25,7 +25,8 @@ class Code:
         buffers = [
             constants[b.digest] if b.data is None else Buffer.holding(b.data, "a constant") for b in stage.constants
         ]
-        return engine.load(stage, {step.kernel: self.objects[step.kernel] for step in stage.steps}, buffers)
+        names = (*(step.kernel for step in stage.steps), *stage.routines)
+        return engine.load(stage, {name: self.objects[name] for name in names}, buffers)
 
 
 def check_fault(stage: Stage, fault: int) -> None:

@@ -1,0 +1,93 @@
+"""Choosing how the CPU multiplies each product: by its types, by what the graph allows, and by a cost model."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from graphkiln_kernels.cpu.dots import S8, Dot
+from graphkiln_kernels.cpu.target import Target
+from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir.scalars import F32, U8, Apply, Inside, Literal, Load, Operation, Scalar
+from graphkiln_kernels.ir.storage import BF16
+from graphkiln_kernels.ir.tensors import Attention, Contraction
+
+# What a symbolic size is taken to be.
+TYPICAL_SIZE = 128
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In cycles. A plain tile takes half of one for each vector of products."""
+
+    products: float
+    row: float = 0  # To convert a row,
+    row_vector: float = 0  # and for each of its vectors.
+    sum_vector: float = 0  # To restore a vector of sums.
+    column_vector: float = 0  # To pack a vector of a variable right operand.
+
+    def of(self, product: Contraction, lanes: int, *, fixed: bool) -> float:
+        rows, depth, columns = (
+            sizes.estimate(sizes.product(index.extent for index in indices), lambda _: TYPICAL_SIZE)
+            for indices in (product.rows, product.depth, [product.column])
+        )
+        vectors = -(-columns // lanes)
+        each_row = self.row + self.row_vector * depth / lanes + vectors * (self.sum_vector + depth * self.products)
+        return rows * each_row + (0 if fixed else depth * vectors * self.column_vector) + 1
+
+
+PLAIN = Costs(0.5, column_vector=2)
+CROSSED = Costs(0.375, row=80, row_vector=8, sum_vector=3)
+SCALED = Costs(0.27, row=40, row_vector=6, sum_vector=2, column_vector=7)
+# Without an instruction that also adds, a third of the gain goes to the additions.
+SCALED_IN_TWO_STEPS = dataclasses.replace(SCALED, products=0.35)
+
+
+@dataclass(frozen=True)
+class Chooser:
+    target: Target
+    is_strict: bool
+
+    def for_product(self, product: Contraction, *, fixed: bool) -> tuple[Contraction, float]:
+        """The product with its method, and how many times quicker than plain f32 that should be."""
+        if product.left.dtype in (U8, S8):
+            return dataclasses.replace(product, method=Dot.BYTE if product.left.dtype == U8 else Dot.SIGNED_BYTE), 1
+        if self.target.bfloat_dot and (left := _as_bfloat(product.left)) and (right := _as_bfloat(product.right)):
+            return dataclasses.replace(product, left=left, right=right, method=Dot.BFLOAT), 2
+        candidates = {Dot.FLOAT: PLAIN}
+        # Constants that are narrower than the method's numbers stay as they are.
+        stored = min((load.dtype.itemsize for load in scalars.loads(product.right) if fixed), default=F32.itemsize)
+        if not self.is_strict and self.target.word_dot and stored > 1:
+            candidates[Dot.SCALED] = SCALED if self.target.word_accumulate else SCALED_IN_TWO_STEPS
+        if self.target.spare_adders and fixed and stored >= F32.itemsize and _has_fixed_size(product):
+            candidates[Dot.CROSSED] = CROSSED
+        cycles = {dot: costs.of(product, self.target.lanes, fixed=fixed) for dot, costs in candidates.items()}
+        best = min(cycles, key=cycles.__getitem__)
+        return dataclasses.replace(product, method=best), cycles[Dot.FLOAT] / cycles[best]
+
+    def for_attention(self, attention: Attention) -> Attention:
+        weights, mixture = attention.weights, attention.mixture
+        if self.target.bfloat_dot and (body := _as_bfloat(weights.body)) and _as_bfloat(mixture.right):
+            assert isinstance(mixture.left, Load)
+            weights = tensors.map_over(weights.indices, body)
+            row = Load(dataclasses.replace(mixture.left.tensor, dtype=BF16), mixture.left.position)
+            mixture = dataclasses.replace(mixture, left=scalars.cast(row, F32))
+        scores, mixture = (self.for_product(part, fixed=False)[0] for part in (attention.scores, mixture))
+        return dataclasses.replace(attention, scores=scores, weights=weights, mixture=mixture)
+
+
+def _has_fixed_size(product: Contraction) -> bool:
+    return all(isinstance(index.extent, int) for index in (*product.batch, *product.depth, product.column))
+
+
+def _as_bfloat(value: Scalar) -> Scalar | None:
+    """The bf16 that an f32 was widened from."""
+    match value:
+        case Apply(Operation.CAST, _, (narrow,)) if narrow.dtype == BF16:
+            return narrow
+        case Literal() if not any(value.bits):
+            return scalars.literal(0, BF16)
+        case Inside(bounds, inner, otherwise):
+            narrow_inner, narrow_otherwise = _as_bfloat(inner), _as_bfloat(otherwise)
+            return narrow_inner and narrow_otherwise and scalars.inside(bounds, narrow_inner, narrow_otherwise)
+    return None

@@ -1,0 +1,168 @@
+"""Each way to multiply, on the instruction sets that differ in it, against NumPy in f64."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from graphkiln_kernels.cpu import native
+from graphkiln_kernels.cpu.target import TARGETS
+from support import Builder, assert_close, convolve, softmax
+
+BF16 = np.dtype(ml_dtypes.bfloat16)
+NAMED_TARGETS = {target.name: target for target in TARGETS}
+
+
+def on(*targets):
+    return pytest.mark.parametrize("each_target", targets, indirect=True)
+
+
+CROSSING, SCALING = on("zen5", "wide"), on("zen5", "avx2", "sse")
+
+
+def multiplier(client, weights, mode="strict", fixed=True):
+    """`x @ weights`, for any number of rows."""
+    builder = Builder()
+    builder.graph.set_fpmath_mode(mode)
+    x = builder.input(weights[:0], ["rows", len(weights)])
+    product = builder.op("MatMul", x, builder.constant(weights) if fixed else weights)
+    executable = client.compile(builder.graph)
+    return lambda rows: executable.run(builder.feed | {x.id: rows})[product.id]
+
+
+def error_in_norm(actual, expected, axis=None):
+    return np.linalg.norm(actual - expected, axis=axis) / np.linalg.norm(expected, axis=axis)
+
+
+def awkward_operands(random, k, n):
+    """Operands whose sizes would spoil a sum in which the two are added, or share a scale."""
+    x, weights = random(12, k), random(k, n)
+    features, columns = (10 ** (3 * random(count).clip(-2, 2)) for count in (k, n))
+    yield "ordinary", x, weights
+    yield "positive", np.abs(x), np.abs(weights)
+    yield "features in unlike units", x * features, weights / features[:, None]
+    yield "unlike columns", x, weights * columns
+    yield "unlike rows", x * np.float32(10.0) ** np.arange(-28, 32, 5, dtype=np.float32)[:, None], weights
+    yield "one-hot and zero rows", np.eye(12, k, -2, np.float32), weights
+    yield "a band", np.abs(x) * features, np.tril(np.triu(np.abs(weights)), 3)
+    yield "a dead column", x, weights * (np.arange(n) != 5)
+
+
+@CROSSING
+@pytest.mark.parametrize(("k", "n"), [(384, 256), (259, 203)])
+def test_strict_error_is_small_beside_the_terms_of_each_sum(each_target, random, k, n):
+    for name, x, weights in awkward_operands(random, k, n):
+        actual = multiplier(each_target, weights)(x)
+        terms = np.abs(x.astype(np.float64)) @ np.abs(weights)
+        # A row with one term has no others to be small beside, so its neighbours in the row stand in.
+        bound = terms.mean(1, keepdims=True) * 10 if name.startswith("one-hot") else terms
+        assert (np.abs(actual - x.astype(np.float64) @ weights) <= 2e-6 * bound).all(), name
+
+
+@CROSSING
+def test_a_permutation_only_moves_values(each_target, random):
+    x, order = random(7, 256) * 10 ** (4 * random(256)), np.argsort(random(256))
+    np.testing.assert_array_equal(multiplier(each_target, np.eye(256, dtype=np.float32)[:, order])(x), x[:, order])
+
+
+@on("zen5", "avx2", "wide")
+@pytest.mark.parametrize("mode", ["strict", "tf32"])
+def test_rows_do_not_affect_each_other(each_target, random, mode):
+    x, weights = random(23, 300), random(300, 200)
+    multiply = multiplier(each_target, weights, mode)
+    alone = np.concatenate([multiply(row[None]) for row in x[:3]])
+    x[3, 7], x[4, 299], x[5] = np.inf, np.nan, 0
+
+    together = multiply(x)
+
+    np.testing.assert_array_equal(together[:3], alone)
+    assert not np.isfinite(together[3]).any() and np.isnan(together[4]).all() and not together[5].any()
+    if mode == "strict":
+        np.testing.assert_array_equal(together[3], np.sign(weights[7]) * np.inf)
+
+
+@SCALING
+@pytest.mark.parametrize("fixed", [True, False], ids=["packed once", "variable"])
+@pytest.mark.parametrize(("k", "n"), [(128, 192), (1101, 131)])
+def test_reduced_precision_is_as_good_as_tf32(each_target, random, k, n, fixed):
+    # Equal magnitudes make the integer sums as large as they can be, and a lone weight its integer.
+    x, weights = random(9, k) * np.float32(10.0) ** np.arange(-24, 30, 6, dtype=np.float32)[:, None], random(k, n)
+    x[0], weights[:, 0], weights[:, 1], weights[:, 2] = 1, 1, np.arange(k) == 3, 0
+    expected = x.astype(np.float64) @ weights
+
+    actual = multiplier(each_target, weights, "tf32", fixed)(x)
+
+    assert (error_in_norm(actual, expected, axis=1) < 2.0**-11).all()
+    np.testing.assert_allclose(actual[0, :3], expected[0, :3], 2.0**-11)
+    assert not fixed or error_in_norm(actual[1], expected[1]) > 1e-5, "it ran in f32"
+
+
+@on("zen5", "avx2", "wide")
+@pytest.mark.parametrize(("mode", "limit"), [("strict", 2e-6), ("tf32", 2.0**-11)])
+def test_a_strided_convolution_takes_the_quicker_methods(each_target, random, mode, limit):
+    x, weights = random(2, 9, 11, 35), random(3, 3, 35, 190)
+    builder = Builder()
+    builder.graph.set_fpmath_mode(mode)
+    window = {"strides": [2, 2], "dilations": [1, 1], "pads_begin": [1, 1], "pads_end": [1, 0]}
+    builder.op("Convolution", x, builder.constant(weights), **window)
+    expected = convolve(np.moveaxis(x, 3, 1), weights.transpose(3, 2, 0, 1), *window.values())
+    assert error_in_norm(builder.run(each_target), np.moveaxis(expected, 1, 3)) < limit
+
+
+@on("zen5", "avx2")
+@pytest.mark.parametrize("fixed", [True, False], ids=["packed once", "variable"])
+@pytest.mark.parametrize(("k", "n"), [(64, 70), (301, 300)])
+def test_bf16_products_are_summed_in_f32(each_target, random, k, n, fixed):
+    x, weights = random(13, k).astype(BF16), random(k, n).astype(BF16)
+    expected = x.astype(np.float64) @ weights.astype(np.float64)
+    actual = multiplier(each_target, weights, fixed=fixed)(x)
+    assert actual.dtype == BF16
+    np.testing.assert_allclose(actual.astype(np.float64), expected, 2.0**-8, 1e-6 * k)
+
+
+@on("zen5", "avx2")
+@pytest.mark.parametrize(("dtype", "mode", "limit"), [(BF16, "strict", 2.0**-6), (np.float32, "tf32", 2.0**-10)])
+def test_attention_in_narrow_numbers(each_target, random, dtype, mode, limit):
+    builder = Builder()
+    builder.graph.set_fpmath_mode(mode)
+    q, k, v = (builder.input(random(0).astype(dtype), [2, length, 130]) for length in (700, "keys", "keys"))
+    builder.op("MatMul", builder.op("SoftMax", builder.op("MatMul", q, k, transpose_b=True), axis=-1), v)
+    for keys in (1, 77, 258):
+        q, k, v = ((random(2, length, 130) / 4).astype(dtype) for length in (700, keys, keys))
+        builder.feed = dict(zip(builder.feed, (q, k, v), strict=True))
+        q, k, v = (x.astype(np.float64) for x in (q, k, v))
+        assert error_in_norm(builder.run(each_target).astype(np.float64), softmax(q @ k.swapaxes(1, 2)) @ v) < limit
+    assert builder.executable.kernels[-1].name.startswith("attention")
+
+
+def test_a_variable_operand_is_packed_as_it_goes(each_target, random):
+    x, weights = random(3, 700), random(150, 700)
+    builder = Builder()
+    builder.op("MatMul", x, weights, transpose_b=True)
+    assert_close(builder.run(each_target), x.astype(np.float64) @ weights.T, terms=700)
+    assert len(builder.executable.kernels) == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "tile", "instruction"),
+    [
+        ("zen5", "CROSSED.5.4.64", "vaddps"),
+        ("avx512-bf16", "BFLOAT.6.4.64", "vdpbf16ps"),
+        ("avx512-vnni", "SCALED.6.4.64", "vpdpwssds"),
+        ("avx512-vnni", "BYTE.6.4.64", "vpdpbusd"),
+        ("avx512", "FLOAT.6.4.64", "vfmadd231ps"),
+        ("avx2", "SCALED.6.2.16", "vpmaddwd"),
+        ("neon", "FLOAT.6.4.16", "fmla"),
+        ("neon-dot", "SIGNED_BYTE.6.4.16", "sdot"),
+    ],
+)
+def test_a_tile_keeps_its_sums_in_registers(target, tile, instruction):
+    name = f"routine.tiles._tiles.{tile}"
+    rows, vectors = map(int, tile.split(".")[1:3])
+    tallest = native.assembly(name, NAMED_TARGETS[target]).split(f"{name}.{rows}:")[1]
+    inner_loop = max(
+        re.split(r"\.LBB\w+:|%bb\.\d+:|\t(?:j\w+|b\.\w+)\t", tallest), key=lambda block: block.count(instruction)
+    )
+    assert inner_loop.count(instruction) >= rows * vectors
+    assert not re.search(r"mm\d.*\(%rsp\)|\(%rsp\).*mm\d|\bq\d.*\[sp", inner_loop), "it spills"
