@@ -398,6 +398,15 @@ def test_scales_and_zero_points_by_tensor_channel_and_group(client):
     assert_close(run(client, "matmul", inputs | {index: sums + 4}), expected - (zeros * scales).sum(0), terms=64)
 
 
+def test_a_product_of_bytes_sums_exactly_whatever_its_zero_point(client):
+    """The second half cancels the first, whose sum f32 could not hold."""
+    x, w = np.full((1, 4096), 255, np.uint8), np.int8([127] * 2048 + [-127] * 2047 + [-126])[:, None].repeat(2, 1)
+    zero = Arg.ATTR_ZERO_POINTS | Arg.SRC
+    matmul = client.primitive("matmul", {Arg.SRC: x, Arg.WEIGHTS: w, zero: MemoryDesc([1], "s32")}, {Arg.DST: "s32"})
+    for value in (2, 0, 257):
+        assert matmul.execute({Arg.SRC: x, Arg.WEIGHTS: w, zero: [value]})[Arg.DST].tolist() == [[255 - value] * 2]
+
+
 def test_t30_dropout_draws_onednn_s_bits(client):
     x, scalars = (
         np.ones((1, 32), "f"),

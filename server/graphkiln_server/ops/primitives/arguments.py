@@ -6,16 +6,18 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 
+import numpy as np
+
 from graphkiln.arguments import Arg, Part, argument_name, split_port
 from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidShape, Unimplemented
 from graphkiln.graph import Op
 from graphkiln.types import DataType
-from graphkiln_kernels.ir import sizes
-from graphkiln_kernels.ir.scalars import F32, DType, Scalar
+from graphkiln_kernels.ir import sizes, storage
+from graphkiln_kernels.ir.scalars import F32, S32, DType, Scalar
 from graphkiln_kernels.ir.sizes import Shape, Size
 
 from ..library.arithmetic import cast
-from ..library.context import is_one, same_size
+from ..library.context import is_one, presume, same_size
 from ..library.operands import shaped
 from ..library.quantization import Granularity, dequantize
 from ..library.sparse import Sparse
@@ -161,5 +163,13 @@ def _real(x: Tensor, scales: Tensor | None, zeros: Tensor | None) -> Tensor:
     if not scales and not zeros:
         return cast(x, F32)
     if zeros and zeros.dtype != x.dtype:
-        x, zeros = cast(x, F32), cast(zeros, F32)
+        x, zeros = (x, cast(zeros, x.dtype)) if _fits(zeros, x.dtype) else (cast(x, F32), cast(zeros, F32))
     return dequantize(x, scales or full([], 1, F32), zeros, BY_SHAPE)
+
+
+def _fits(zeros: Tensor, dtype: DType) -> bool:
+    """oneDNN's zero points are s32, but only one that is a byte too lets a product run on integers."""
+    if zeros.dtype != S32 or zeros.primitive.element_count != 1 or dtype not in (np.int8, np.uint8):
+        return False
+    [zero], (least, greatest) = zeros.as_sizes("a zero point"), storage.limits(dtype)
+    return presume(zero - int(least)) and presume(int(greatest) - zero)
