@@ -9,7 +9,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from graphkiln.errors import Unavailable
+from graphkiln.errors import InvalidArguments, Unavailable
 
 from ..runtime.registry import Registry
 from .journal import Entry
@@ -39,6 +39,8 @@ class Metrics(Collector):
         seconds = prometheus.Histogram("graphkiln_call_seconds", "Calls that have ended.", labels, buckets=BUCKETS)
         self._seconds = functools.cache(seconds.labels)
         prometheus.REGISTRY.register(self)
+        if address.startswith("unix:"):
+            raise InvalidArguments("--metrics-listen must be HOST:PORT")
         host, port = host_and_port(address)
         try:
             server, _ = prometheus.start_http_server(port, host)

@@ -109,10 +109,9 @@ class Server:
             is_busy = journal.under_way or self._gate.calls.tasks
             if not is_busy and time.monotonic() > journal.last_ended + QUIET_SECONDS:
                 break
+        log.info("stopping with %d calls under way", len(journal.under_way))
 
     def stop(self) -> None:
-        if count := len(self._journal.under_way):
-            log.warning("stopping with %d calls under way", count)
         self._server.stop(GRACE_SECONDS).wait()
         if self._health_server:
             self._health_server.stop(None)

@@ -43,7 +43,7 @@ class Stream:
         for request in requests:
             kind = request.WhichOneof("call")
             if kind == "cancel":
-                self._end(request.id, Cancelled.reason)
+                self._abandon(request.id, "the client gave up")
             elif kind and request.id not in self._entries and (kind != "upload" or request.upload.HasField("tensor")):
                 method, traceparent = _METHODS[kind], request.trace_context or self._opening.traceparent
                 executable_id = request.execute.executable_id if kind == "execute" else ""
@@ -59,17 +59,19 @@ class Stream:
             response.move = MOVE_STOPPING
         elif time.monotonic() > self._move_at:
             response.move = MOVE_REBALANCE
+        # Taken first, as a client that has its reply may hang up or use the id again.
+        entry = None if response.more else self._entries.pop(response.id, None)
         with self._sending:
             self._send(response)
-        if response.HasField("error"):
-            self._end(response.id, response.error.reason, response.error.message)
-        elif not response.more:
-            self._end(response.id)
+        if entry and response.HasField("error"):
+            self._journal.end(entry, response.error.reason, response.error.message)
+        elif entry:
+            self._journal.end(entry)
 
-    def _end(self, number: int, *outcome: str) -> None:
+    def _abandon(self, number: int, cause: str) -> None:
         if entry := self._entries.pop(number, None):
-            self._journal.end(entry, *outcome)
+            self._journal.end(entry, Cancelled.reason, cause)
 
     def close(self) -> None:
         for number in list(self._entries):
-            self._end(number, Cancelled.reason, "the session ended")
+            self._abandon(number, "the session ended")

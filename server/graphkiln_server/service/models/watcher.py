@@ -10,12 +10,12 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphkiln.errors import Error, InvalidArguments
+from graphkiln.errors import Error, InvalidArguments, InvalidFile
 
 from ...runtime.registry import Registry
 from ..failures import as_error
 from .loading import Stamps, load, stamps
-from .sources import Source, find_sources
+from .sources import Place, Source, find_sources
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,17 @@ class _State(NamedTuple):
 class Watcher:
     def __init__(self, arguments: Sequence[str], defaults: Mapping[str, str], registry: Registry) -> None:
         self._arguments, self._defaults, self._registry = arguments, defaults, registry
+        self._places: list[Place] = []
         self._tried: dict[str, _State] = {}
         self._retry_at: dict[str, float] = {}
 
     def load_all(self) -> None:
         """At the start there is no old version to fall back on, so any failure is raised."""
-        states = self._look()
+        try:
+            self._places = [Place(argument, self._defaults) for argument in self._arguments]
+            states = self._look()
+        except OSError as error:
+            raise InvalidFile(f"cannot read {error.filename}: {error.strerror}") from None
         if not states:
             raise InvalidArguments(
                 f"there is no NAME.onnx, NAME/model.onnx or NAME/1/model.onnx in {', '.join(self._arguments)}"
@@ -49,13 +54,15 @@ class Watcher:
 
     def watch(self, seconds: float) -> None:
         """Forever. A change counts once two looks in a row agree on it, so a copy under way is left to finish."""
-        before = dict(self._tried)
+        before, trouble = dict(self._tried), ""
         while True:
             time.sleep(seconds)
             try:
-                now = self._look()
+                now, trouble = self._look(), ""
             except (Error, OSError) as error:
-                log.warning("cannot look for changed models: %s", error)
+                if trouble != (trouble := str(error)):
+                    log.error("the models stay as they were: %s", trouble)
+                    self._registry.counts["model_load_failures"] += 1
                 continue
             for name in sorted(self._tried.keys() | now.keys()):
                 if now.get(name) == before.get(name):
@@ -64,7 +71,7 @@ class Watcher:
 
     def _look(self) -> dict[str, _State]:
         states = {}
-        for name, source in find_sources(self._arguments, self._defaults).items():
+        for name, source in find_sources(self._places).items():
             known = self._tried[name].files if name in self._tried else ()
             states[name] = _State(source, stamps({source.file, source.options_file, *known}))
         return states
