@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
-from support import Builder, assert_agrees_with_peer, assert_close, onnx_model, run_op, softmax, windows_of
+from support import Builder, assert_agrees_with_peer, assert_close, convolve, onnx_model, run_op, softmax, windows_of
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 
@@ -55,6 +55,17 @@ def test_an_enlargement_is_computed_phase_by_phase(each_target, random, mode, fa
     text = f'(float[1, 2, 3, width] x) => (y) {{ y = Resize <mode = "{mode}"> (x, , scales) }}'
     feeds = [{"x": random(1, 2, 3, width)} for width in (1, 16, 33, 150)]
     assert_agrees_with_peer(each_target, onnx_model(text, scales=np.float32([1, 1, 1, factor])), *feeds, terms=4)
+
+
+def test_a_depthwise_convolution_keeps_its_weights_along_rows_of_any_length(each_target, random):
+    builder, weights = Builder(), random(3, 3, 1, 51)
+    sliding = {"strides": [1, 2], "dilations": [1, 1], "pads_begin": [1, 1], "pads_end": [1, 1]}
+    builder.op(
+        "Convolution", builder.input(random(), [1, 4, "width", 51]), builder.constant(weights), **sliding, groups=51
+    )
+    for x, actual in run_each(each_target, builder, *([random(1, 4, width, 51)] for width in (1, 6, 261))):
+        expected = convolve(np.moveaxis(x, 3, 1), weights.transpose(3, 2, 0, 1), *sliding.values(), groups=51)
+        assert_close(actual, np.moveaxis(expected, 1, 3), terms=9)
 
 
 def test_slices_with_small_steps_in_either_direction(each_target, random):

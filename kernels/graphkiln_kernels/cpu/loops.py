@@ -10,7 +10,7 @@ from ..ir.scalars import Load, Lookup, Reduce, Scalar
 from ..ir.sizes import Index, Shape, Size
 from ..ir.tensors import Map
 from . import squares, vectors
-from .scope import contiguous_index
+from .reductions import contiguous_index
 from .target import Target
 
 # The longest piece of a row that is one point of work.
@@ -22,6 +22,10 @@ FEWEST_WIDE_ELEMENTS = 2048
 MOST_INTERLEAVED = 4
 MOST_SEGMENTS = 8
 TYPICAL_SIZE = 64
+FEWEST_ROWS = 2
+# The most neighbours that go past one set of weights, and the registers that they need meanwhile.
+LONGEST_ROW = 128
+SPARE_REGISTERS = 7
 
 
 @dataclass
@@ -59,7 +63,8 @@ class Loops:
             shared = frozenset().union(*(reduce.free for reduce in loops.statistics))
             loops.outer, loops.inner = [i for i in indices if i in shared], [i for i in indices if i not in shared]
         if lane in loops.outer:
-            loops._split_lane(lanes, panel_width)
+            if panel_width or not loops._keep_weights(target):
+                loops._split_lane(lanes, panel_width)
         elif lane is None and not loops.statistics and indices and _is_short(indices[-1], lanes):
             loops.inner.append(loops.outer.pop())
         return loops
@@ -102,6 +107,7 @@ class Loops:
             is_shared_out = typical(rows) >= MANY_POINTS or sizes.is_nonnegative(POINT_ELEMENTS - self.lane.extent)
             if 1 < len(segments) <= MOST_SEGMENTS and is_shared_out:
                 self.segments, self.inner = segments, [self.outer.pop()]
+                self._gather_short_rows()
                 return
         span = POINT_ELEMENTS
         if self.across:
@@ -113,6 +119,30 @@ class Loops:
             elif isinstance(self.lane.extent, int) and self.lane.extent < 2 * span:
                 span = self.lane.extent
         self.lane = self._split(self.lane, panel_width or span)
+        if not (self.counts or self.across or self.statistics):
+            self._gather_short_rows()
+
+    def _gather_short_rows(self) -> None:
+        """Finding where a point lies takes divisions, so a point should be more than a few vectors."""
+        work = typical(sizes.product(map(self.count, self.inner)) * self.depth)
+        if self.outer and (rows := 4 * POINT_ELEMENTS // max(work, 1)) >= FEWEST_ROWS:
+            self._split(self.outer[-1], rows)
+
+    def _keep_weights(self, target: Target) -> bool:
+        """Where neighbours share a window's weights, as in a depthwise convolution, those stay in registers."""
+        lane, windows = self.lane, scalars.reduces(self.body)
+        if lane is None or len(self.outer) < 2 or len(windows) != 1 or self.statistics or self.interleaved:
+            return False
+        [window], neighbour = windows, self.outer[-2]
+        taps = sizes.product(index.extent for index in window.indices)
+        weights = [load for load in scalars.loads(window) if lane in load.free and neighbour not in load.free]
+        if not weights or not isinstance(taps, int) or not 0 < taps <= target.registers - SPARE_REGISTERS:
+            return False
+        self.registers = min(self.registers, 2 if 2 * taps <= target.registers - SPARE_REGISTERS else 1)
+        self.body = scalars.replace(self.body, {window: access.unrolled(window)})
+        self._split(neighbour, LONGEST_ROW)
+        self.lane = self._split(lane, target.lanes * self.registers)
+        return True
 
     def _split(self, index: Index, span: int) -> Index:
         """Move `index` inside, in pieces of `span` steps. Returns the index within a piece."""

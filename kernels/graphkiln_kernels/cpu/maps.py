@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from ..ir.scalars import Load, Scalar
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Extension, Map, map_over
 from . import squares, vectors
-from .control import Variable, loop, pieces, when
+from .control import Piece, Variable, loop, pieces, when
 from .kernel import Kernel
 from .loops import Loops, transposed_loads, typical
 from .passes import Pass, points_at_once, prefetch_share, split_into_passes
@@ -81,7 +82,7 @@ class Nest:
         elements = sizes.substitute(
             sizes.product(map(self.loops.count, self.loops.inner)), dict.fromkeys(self.outer, 0)
         )
-        return elements * (len(self.passes) if self.passes else self.loops.depth)
+        return elements * (len(self.passes) or self.loops.depth + len(scalars.loads(self.body)) // 2)
 
     def emit_whole(self, scope: Scope, result: Pointer) -> None:
         """All of the work, on this thread."""
@@ -90,7 +91,8 @@ class Nest:
 
     def emit_points(self, count: Value, point: Callable[[Value], tuple[Scope, Pointer]]) -> None:
         """The work of `count` points. `point` gives each one's scope, and where the result lies."""
-        with pieces(count, points_at_once(self.loops) if self.passes else 1 << 62) as group:
+        whole = contextlib.nullcontext(Piece(constant(0), count, constant(0)))
+        with pieces(count, points_at_once(self.loops)) if self.passes else whole as group:
             for turn, current in enumerate([*(each for each, _ in self.passes), None]):
                 with loop(group.length) as number:
                     scope, result = point(group.first + number)
@@ -175,7 +177,7 @@ def _evaluate(scope: Scope, body: Scalar) -> Value:
     along_lane = any(lane in sizes.indices_in(bound) for bound in bounds)
     # A check that is made once costs no more than this one would, and a partial vector is at an edge anyway.
     is_partial = scope.lane is not None and scope.lane.mask is not None
-    if not bounds or (is_partial if along_lane else not scalars.reduces(body)):
+    if not bounds or (is_partial if along_lane else not scalars.reduces(body) and len(scalars.loads(body)) <= 2):
         return scope.evaluate(body)
     result, is_clear = (
         Variable(constant(0, body.dtype).spread(scope.lanes if lane else 1)),

@@ -9,11 +9,11 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..ir import access, scalars, sizes
+from ..ir import access, sizes
 from ..ir.scalars import S64, Apply, Fault, Inside, Literal, Load, Lookup, Operation, Reduce, Scalar, SizeValue
 from ..ir.sizes import Extreme, Index, Quotient, Size, Symbolic
 from ..ir.tensors import Tensor
-from . import functions, vectors
+from . import features, functions, reductions, vectors
 from .control import Variable, loop, when
 from .values import (
     Operand,
@@ -23,7 +23,6 @@ from .values import (
     at_most,
     constant,
     first_lanes,
-    fma,
     interleave,
     lift,
     ramp,
@@ -32,8 +31,6 @@ from .values import (
 
 # Up to this many vectors, straight-line code beats a loop.
 UNROLLED_VECTORS = 4
-# A long reduction keeps this many registers of partial results, so that it never waits for the last step.
-PARTIAL_RESULTS = 4
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,7 @@ class Scope:
             return
         length = self.size(count)
         whole = length & -self.lanes
-        with loop(whole, step=self.lanes) as done:
+        with loop(whole, step=self.lanes, unroll=unroll) as done:
             yield self.vector(index, done + start)
         if not access.is_multiple(count, self.lanes):
             with when(whole < length):
@@ -103,13 +100,19 @@ class Scope:
     def wide_vectors(self, index: Index, count: Size, registers: int, *, unroll: bool = True) -> Iterator[Scope]:
         """Like `vectors`, but up to `registers` at a time. They share scalar work, and hide each other's latency."""
         narrow = dataclasses.replace(self, lanes=self.register_lanes)
-        lanes = _fitting_lanes(count, narrow.lanes, registers)
+        lanes = vectors.fitting_lanes(count, narrow.lanes, registers)
         whole: Size = 0
         if lanes > narrow.lanes:
             whole = count if access.is_multiple(count, lanes) else sizes.divide(count, lanes) * lanes
             with loop(self.size(whole), step=lanes, unroll=False) as done:
                 yield dataclasses.replace(self, lanes=lanes).vector(index, done)
-        yield from narrow.vectors(index, count - whole, self.size(whole), unroll=unroll)
+        rest, start = count - whole, self.size(whole)
+        if whole == 0 or isinstance(rest, int) or access.is_multiple(rest, narrow.lanes) or not features.has("avx512f"):
+            yield from narrow.vectors(index, rest, start, unroll=unroll and isinstance(rest, int))
+            return
+        # Masks cost nothing here, so one version of the body will do for the rest.
+        with loop(self.size(count), start=start, step=narrow.lanes, unroll=False) as done:
+            yield narrow.vector(index, done, first_lanes(self.size(count) - done, narrow.lanes))
 
     def knows(self, scalar: Scalar) -> bool:
         return self._recall(scalar) is not None
@@ -147,13 +150,13 @@ class Scope:
         if not isinstance(step, int) or abs(step) > vectors.STEEPEST_LINE:
             return None
         base = size - step * self.lane.index
-        return (self.size(base) + self.lane.first * step, step) if self._is_uniform(base) else None
+        return (self.size(base) + self.lane.first * step, step) if self.is_uniform(base) else None
 
-    def _is_uniform(self, size: Size) -> bool:
+    def is_uniform(self, size: Size) -> bool:
         return self.varying.isdisjoint(sizes.indices_in(size))
 
     def read(self, pointer: Pointer, offset: Size) -> Value:
-        if self.lane is None or self._is_uniform(offset):
+        if self.lane is None or self.is_uniform(offset):
             return pointer[self.size(offset)]
         match self._line(offset):
             case first, step if abs(step) <= vectors.LONGEST_STEP:
@@ -204,14 +207,14 @@ class Scope:
             case Lookup():
                 return self._look_up(scalar)
             case Reduce():
-                return self._reduce(scalar)
+                return reductions.evaluate(self, scalar)
         raise AssertionError(f"{scalar} is not bound")
 
     def all_nonnegative(self, bounds: Sequence[Size]) -> Value:
         """In each lane."""
-        uniform = (self.size(bound) for bound in bounds if self._is_uniform(bound))
+        uniform = (self.size(bound) for bound in bounds if self.is_uniform(bound))
         holds = functools.reduce(Value.__or__, uniform, constant(0)) >= 0
-        for bound in (bound for bound in bounds if not self._is_uniform(bound)):
+        for bound in (bound for bound in bounds if not self.is_uniform(bound)):
             line = self._line(bound)
             holds &= vectors.nonnegative_lanes(*line, self.lanes) if line else self.size(bound) >= 0
         return holds
@@ -220,7 +223,7 @@ class Scope:
         """In all lanes at once."""
 
         def least(bound: Size) -> Value:
-            if self._is_uniform(bound):
+            if self.is_uniform(bound):
                 return self.size(bound)
             if line := self._line(bound):
                 return line[0] + min(line[1], 0) * (self.lanes - 1)
@@ -228,11 +231,11 @@ class Scope:
 
         return functools.reduce(Value.__or__, map(least, bounds)) >= 0
 
-    def _varies(self, scalar: Scalar) -> bool:
+    def varies(self, scalar: Scalar) -> bool:
         return not self.varying.isdisjoint(scalar.free)
 
-    def _variable(self, scalar: Scalar, initial: Value) -> Variable:
-        return Variable(initial.spread(self.lanes if self._varies(scalar) else 1))
+    def variable(self, scalar: Scalar, initial: Value) -> Variable:
+        return Variable(initial.spread(self.lanes if self.varies(scalar) else 1))
 
     def _active(self, condition: Value) -> Value:
         masked = condition.lanes > 1 and self.lane is not None and self.lane.mask
@@ -251,7 +254,7 @@ class Scope:
     def _choose(self, choice: Inside) -> Value:
         holds = self.all_nonnegative(choice.bounds)
         if not isinstance(choice.otherwise, Literal):
-            result = self._variable(choice, constant(0, choice.dtype))
+            result = self.variable(choice, constant(0, choice.dtype))
             self._assign_where(~holds, result, choice.otherwise)
         elif holds.lanes > 1 and self._is_vector_load(choice.value):
             # The mask guards the only access, so there is no need to ask whether any lane counts.
@@ -259,74 +262,25 @@ class Scope:
                 holds, self._masked(self._active(holds)).evaluate(choice.value), self.evaluate(choice.otherwise)
             )
         else:
-            result = self._variable(choice, self.evaluate(choice.otherwise))
+            result = self.variable(choice, self.evaluate(choice.otherwise))
         self._assign_where(holds, result, choice.value)
         return result.value
 
     def _is_vector_load(self, scalar: Scalar) -> bool:
         if isinstance(scalar, Apply) and scalar.operation is Operation.CAST:
             return self._is_vector_load(*scalar.operands)
-        return isinstance(scalar, Load) and not self._is_uniform(access.offset(scalar))
+        return isinstance(scalar, Load) and not self.is_uniform(access.offset(scalar))
 
     def _look_up(self, lookup: Lookup) -> Value:
         position = self.evaluate(lookup.position)
-        if self._varies(lookup.position):
+        if self.varies(lookup.position):
             position = position.spread(self.lanes)
         valid = (position >= 0) & (position < self.size(lookup.index.extent))
         with when(self._active(~valid).any()):
             self.status[0] = self.fault_codes[lookup.fault]
-        result = self._variable(lookup, constant(0, lookup.dtype))
+        result = self.variable(lookup, constant(0, lookup.dtype))
         self.bind(lookup.index, position)._assign_where(valid, result, lookup.body)
         return result.value
-
-    def _reduce(self, reduce: Reduce) -> Value:
-        for inner in scalars.unconditional(reduce)[:-1]:
-            if isinstance(inner, Reduce):
-                self.evaluate(inner)  # Once, and not on each step.
-        reduce = access.coalesced(reduce)
-        nothing = self.evaluate(scalars.identity(reduce.operation, reduce.dtype))
-        if not self._varies(reduce) and (along := contiguous_index(reduce, self.register_lanes)):
-            return self._reduce_in_lanes(reduce, along, nothing)
-        total = self._variable(reduce, nothing)
-        with self.loops(reduce.indices) as scope:
-            total.value = scope._accumulate(reduce, total.value)
-        return total.value
-
-    def _reduce_in_lanes(self, reduce: Reduce, along: Index, nothing: Value) -> Value:
-        """The result is the same in every lane, so the lanes are free to share the work."""
-        widths = (self.register_lanes, _fitting_lanes(along.extent, self.register_lanes, PARTIAL_RESULTS))
-        totals = {lanes: Variable(nothing.spread(lanes)) for lanes in widths}
-        used = {}
-        with self.loops([index for index in reduce.indices if index is not along]) as outer:
-            for scope in outer.wide_vectors(along, along.extent, PARTIAL_RESULTS):
-                assert scope.lane is not None
-                total = used[scope.lanes] = totals[scope.lanes]
-                updated = scope._accumulate(reduce, total.value)
-                total.value = select(scope.lane.mask, updated, total.value) if scope.lane.mask else updated
-        registers = [part for total in used.values() for part in vectors.split(total.value, self.register_lanes)]
-        return functions.across_lanes(reduce.operation, registers)
-
-    def _accumulate(self, reduce: Reduce, total: Value) -> Value:
-        match reduce.operation, reduce.body:
-            case Operation.ADD, Apply(Operation.MULTIPLY, dtype, (left, right)) if dtype.kind == "f":
-                return fma(self.evaluate(left), self.evaluate(right), total)
-        return functions.OPERATIONS[reduce.operation](total, self.evaluate(reduce.body))
-
-
-def contiguous_index(reduce: Reduce, lanes: int) -> Index | None:
-    """The last index that is long enough for a vector and along which some load is contiguous."""
-    for index in reversed(reduce.indices):
-        short = isinstance(index.extent, int) and 2 * index.extent < lanes
-        if not short and any(access.stride(load, index) == 1 for load in scalars.loads(reduce)):
-            return index
-    return None
-
-
-def _fitting_lanes(count: Size, lanes: int, registers: int) -> int:
-    """The longest vector that `count` fills. LLVM takes one apart, lane by lane, unless it is a power of two."""
-    while registers > 1 and isinstance(count, int) and lanes * registers > count:
-        registers //= 2
-    return lanes * registers
 
 
 def _store(pointer: Pointer, vector: Value, mask: Value | None, streams: Value | None) -> None:

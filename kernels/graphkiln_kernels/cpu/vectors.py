@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from ..ir.scalars import BOOLEAN, S32, DType
+from ..ir.sizes import Size
 from . import features
 from .control import when
 from .target import CACHE_LINE
@@ -22,6 +23,13 @@ def of(numbers: Sequence[float], dtype: DType) -> Value:
     return Value(
         llvm_type(dtype, len(numbers))([constant(number, dtype).raw for number in numbers]), dtype, len(numbers)
     )
+
+
+def fitting_lanes(count: Size, lanes: int, registers: int) -> int:
+    """The longest vector that `count` fills. LLVM takes one apart, lane by lane, unless it is a power of two."""
+    while registers > 1 and isinstance(count, int) and lanes * registers > count:
+        registers //= 2
+    return lanes * registers
 
 
 def split(vector: Value, lanes: int) -> list[Value]:
@@ -77,6 +85,8 @@ def stream(pointer: Pointer, value: Value, wanted: Value) -> None:
     with when(bypasses):
         store = builder().store(value.to(pointer.dtype).raw, pointer.raw, align=CACHE_LINE)
         store.set_metadata("nontemporal", builder().module.add_metadata([ir.IntType(32)(1)]))
+        # Else LLVM merges the two stores into a plain one.
+        builder().asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
     with when(~bypasses):
         pointer.store(value)
 

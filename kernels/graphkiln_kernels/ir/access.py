@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from . import scalars, sizes
-from .scalars import Inside, Load, Reduce, Scalar
+from .scalars import Apply, Inside, Load, Operation, Reduce, Scalar
 from .sizes import Extreme, Index, Quotient, Shape, Size
 
 
@@ -56,6 +56,18 @@ def coalesce(indices: Sequence[Index], body: Scalar, *offsets: Size) -> tuple[li
 def coalesced(reduce: Reduce) -> Reduce:
     indices, values = coalesce(reduce.indices, reduce.body)
     return Reduce(reduce.operation, tuple(indices), scalars.substitute(reduce.body, values))
+
+
+def unrolled(reduce: Reduce) -> Scalar:
+    """A reduction of known length, term by term."""
+    total: Scalar = scalars.identity(reduce.operation, reduce.dtype)
+    for steps in itertools.product(*(range(sizes.estimate(index.extent)) for index in reduce.indices)):
+        match reduce.operation, scalars.substitute(reduce.body, dict(zip(reduce.indices, steps, strict=True))):
+            case Operation.ADD, Apply(Operation.MULTIPLY, dtype, factors) if dtype.kind == "f":
+                total = scalars.apply(Operation.MULTIPLY_ADD, *factors, total)
+            case operation, term:
+                total = scalars.apply(operation, total, term)
+    return total
 
 
 def period(body: Scalar, index: Index) -> int:

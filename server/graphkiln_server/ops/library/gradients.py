@@ -42,22 +42,32 @@ def of_window_sums(diff: Tensor, window: Sequence[Slide]) -> Tensor:
     return gather_patches(lambda at: diff.at(at[:2] + at[diff.rank :]), diff.shape, window)
 
 
-def of_window_maxima(x: Tensor, diff: Tensor, window: Sequence[Slide]) -> Tensor:
-    """Each element of `diff` goes to the first cell of its window that holds the maximum."""
+def _tap_number(taps: Shape, window: Sequence[Slide]) -> Scalar:
     kernel = tuple(slide.taps for slide in window)
     narrowest = U8 if sizes.is_nonnegative(255 - sizes.product(kernel)) else S64
+    return scalars.cast(scalars.size_value(sizes.flatten(taps, kernel)), narrowest)
 
-    def label(taps: Shape, *_: Shape) -> Scalar:
-        return scalars.cast(scalars.size_value(sizes.flatten(taps, kernel)), narrowest)
 
-    winners = first_holding(x, pool(Operation.MAXIMUM, x, window, diff.shape[2:]), window, label)
+def winning_taps(x: Tensor, pooled: Tensor, window: Sequence[Slide]) -> Tensor:
+    """The row-major number, within each window, of the first cell that holds its maximum."""
+    return first_holding(x, pooled, window, lambda taps, _: _tap_number(taps, window))
+
+
+def of_winners(winners: Tensor, diff: Tensor, window: Sequence[Slide]) -> Tensor:
+    """Each element of `diff` goes to the cell of its window that `winners` names. Other numbers name no cell."""
 
     def share(position: Shape) -> Scalar:
-        result, taps = position[:2] + position[x.rank :], position[2 : x.rank]
-        won = scalars.apply(Operation.EQUAL, winners.at(result), label(taps))
+        result, taps = position[:2] + position[diff.rank :], position[2 : diff.rank]
+        number = scalars.cast(_tap_number(taps, window), winners.dtype)
+        won = scalars.apply(Operation.EQUAL, winners.at(result), number)
         return scalars.apply(Operation.SELECT, won, diff.at(result), scalars.literal(0, diff.dtype))
 
     return gather_patches(share, diff.shape, window)
+
+
+def of_window_maxima(x: Tensor, diff: Tensor, window: Sequence[Slide]) -> Tensor:
+    """Each element of `diff` goes to the first cell of its window that holds the maximum."""
+    return of_winners(winning_taps(x, pool(Operation.MAXIMUM, x, window, diff.shape[2:]), window), diff, window)
 
 
 def of_samples(diff: Tensor, sampling: Sampling, extent: Size, nearest: Rounding | None) -> Tensor:
