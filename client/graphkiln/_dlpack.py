@@ -54,8 +54,9 @@ class _AsUnsigned:
 def view(tensor: Any) -> NDArray[Any]:
     if tensor.__dlpack_device__()[0] not in _HOST_DEVICES:
         raise BufferError("it is in a device's memory, so copy it to the host first, as PyTorch's `.cpu()` does")
-    if getattr(tensor, "requires_grad", False):
-        tensor = tensor.detach()  # PyTorch will not export one that it tracks.
+    if hasattr(tensor, "resolve_neg"):
+        # PyTorch will not export a tensor that it tracks, and would drop a negation that it has put off.
+        tensor = tensor.detach().resolve_neg()
     try:
         return np.from_dlpack(tensor)
     except (BufferError, RuntimeError):
