@@ -92,7 +92,7 @@ def server(tmp_path_factory):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs(page, server, tmp_path):
-    if page.name in ("sdk.md", "models.md", "README.md", "architecture.md"):
+    if page.name in ("models.md", "README.md", "architecture.md"):
         pytest.skip("its blocks are fragments")
     script = script_of(page.read_text().replace("localhost:50051", server))
     if script.strip():

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import errors, wire
-from ._carriers import Carrier
+from ._carriers import Carrier, Ending, Route
 from ._endpoint import Endpoint
 from ._framing import Chunk, with_chunk
 from ._waiting import Inbox
@@ -51,10 +51,7 @@ class Stream:
             if not self._closing.wait(delay):
                 route = locate().route()
                 del locate  # It would keep an embedded server from being collected.
-                code, details = self._carrier.carry(route, self._requests(), self._deliver)
-                self.fail(
-                    _REFUSALS.get(code, ConnectionLostError)(f"the connection to {route.address} failed: {details}")
-                )
+                self.fail(self._failure_for(self._carrier.carry(route, self._requests(), self._deliver), route))
         except errors.Error as error:
             self.fail(error.with_traceback(None))
         except Exception as error:
@@ -64,6 +61,14 @@ class Stream:
             assert self.failure
             for receiver in list(self.receivers.values()):
                 receiver(self.failure)
+
+    def _failure_for(self, ending: Ending, route: Route) -> Exception:
+        message = f"the connection to {route.address} failed: {ending.details}"
+        # A server that wants more of TLS than the client offers just hangs up.
+        if not self.has_answered and ending.details.endswith(("Socket closed", "Connection reset by peer")):
+            hint = "a client certificate" if route.pems else "TLS"
+            message += f". If the server needs {hint}, pass `tls=graphkiln.TLS(...)`"
+        return _REFUSALS.get(ending.code, ConnectionLostError)(message)
 
     def _deliver(self, data: bytes) -> None:
         reply = SessionResponse.FromString(data)
