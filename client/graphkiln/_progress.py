@@ -41,7 +41,8 @@ def showing(activity: Activity, wanted: bool) -> Iterator[Activity]:
     finally:
         over.set()
         _ONE_BAR.release()
-        painter.join()  # It gives the terminal its cursor back, also after Ctrl-C.
+        if painter.is_alive():
+            painter.join()  # It gives the terminal its cursor back, also after Ctrl-C.
 
 
 def _paint(activity: Activity, over: threading.Event) -> None:

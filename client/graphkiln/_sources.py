@@ -70,16 +70,16 @@ class Source(abc.ABC):
         stream = session.stream
         while (binding := self.bindings.get(stream)) is None:
             turn: concurrent.futures.Future[None] = concurrent.futures.Future()
-            if (other := self._under_way.setdefault(stream, turn)) is not turn:
-                await waiter.until_any(other)
-                continue
             try:
-                if stream not in self.bindings:
+                if (other := self._under_way.setdefault(stream, turn)) is not turn:
+                    await waiter.until_any(other)
+                elif stream not in self.bindings:
+                    for ended in [known for known in list(self.bindings) if known.failure]:
+                        self.bindings.pop(ended, None)
                     self.latest = self.bindings[stream] = await self._obtain(session, waiter)
-                for ended in [known for known in list(self.bindings) if known.failure and known is not stream]:
-                    self.bindings.pop(ended, None)
             finally:
-                del self._under_way[stream]
+                if self._under_way.get(stream) is turn:
+                    del self._under_way[stream]
                 turn.set_result(None)
         return binding
 
