@@ -6,7 +6,6 @@ a child that makes a call may abort or hang. So such a child leaves gRPC to a fr
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import os
 import subprocess
@@ -63,19 +62,16 @@ class Carrier:
         return way(route, requests, deliver)
 
     def _through_grpc(self, route: Route, requests: Iterator[bytes], deliver: Callable[[bytes], None]) -> Ending:
-        def parse(data: bytes) -> bool:
-            deliver(data)  # This runs on the thread that received it, which spares each reply a change of threads.
-            return True
-
         with (
             grpc.insecure_channel(route.address, route.options)
             if route.pems is None
             else grpc.secure_channel(route.address, grpc.ssl_channel_credentials(*route.pems), route.options)
         ) as channel:
-            method: Any = channel.stream_stream(f"/{wire.SERVICE}/Session", response_deserializer=parse)
+            method: Any = channel.stream_stream(f"/{wire.SERVICE}/Session")
             call = method(requests, metadata=route.headers)
             with self._cancelled_by(call.cancel), contextlib.suppress(grpc.RpcError):
-                collections.deque(call, maxlen=0)
+                for data in call:
+                    deliver(data)
             call.__traceback__ = None  # A call that fails raises itself, which makes a cycle.
             return Ending(call.code().name, call.details() or "the server ended it")
 

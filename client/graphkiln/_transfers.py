@@ -17,6 +17,10 @@ from .types import DataType
 from .v1 import graph_pb2
 from .v1.service_pb2 import DownloadRequest, SessionRequest, UploadRequest
 
+# glibc gives free memory back to the system once there is twice the largest block that it has seen freed. With only
+# chunks to go by, it would do that after each one, and the page faults would take a third of a download's time.
+_HEAP_PRIMER_BYTES = 8 << 20
+
 
 class Handle:
     """A tensor on the server. It is freed with the next request after this is released or collected."""
@@ -94,6 +98,8 @@ async def download_strided(handle: Handle, waiter: Waiter, strides: Sequence[int
 
 async def _download_bytes(request: DownloadRequest, session: Session, waiter: Waiter, destination: memoryview) -> None:
     done = 0
+    if len(destination) > _HEAP_PRIMER_BYTES:
+        np.empty(_HEAP_PRIMER_BYTES, np.uint8)
 
     def store(chunk: Chunk) -> None:
         nonlocal done
