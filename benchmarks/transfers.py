@@ -16,8 +16,8 @@ import graphkiln as gk
 
 TENSOR_BYTES = 256 << 20
 LEAST_GIGABYTES_A_SECOND, LEAST_MAP_PERCENT = 1, 95
-# A second copy would be 100.
-MOST_EXTRA_PERCENT = 15
+# A second copy would be 100. The buffers of gRPC and of the heap take up to about 60 MB, at any size of tensor.
+MOST_EXTRA_PERCENT = 25
 
 
 def report(what, value, unit, is_met):
