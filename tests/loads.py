@@ -71,10 +71,10 @@ def watched(*flags, **options):
 class RawSession:
     """A session on a connection of its own, which reads only when it is asked to."""
 
-    def __init__(self, address, options=()):
-        self._channel, self._requests = grpc.insecure_channel(address, [*OPTIONS, *options]), queue.SimpleQueue()
-        method = self._channel.stream_stream(f"/{wire.SERVICE}/Session", None, SessionResponse.FromString)
-        self.replies = method(iter(self._requests.get, None), timeout=3600)
+    def __init__(self, address, options=(), timeout=3600):
+        self.channel, self._requests = grpc.insecure_channel(address, [*OPTIONS, *options]), queue.SimpleQueue()
+        method = self.channel.stream_stream(f"/{wire.SERVICE}/Session", None, SessionResponse.FromString)
+        self.replies = method(iter(self._requests.get, None), timeout=timeout)
 
     def send(self, number, **fields):
         self.send_bytes(SessionRequest(id=number, **fields).SerializeToString())
@@ -93,9 +93,12 @@ class RawSession:
             executable_id=compiled.id, inputs=map(wire.encode_array, arrays, (p.id for p in compiled.inputs)), **fields
         )
 
-    def close(self):
+    def hang_up(self):
         self._requests.put(None)
-        self._channel.close()
+
+    def close(self):
+        self.hang_up()
+        self.channel.close()
 
     def __enter__(self):
         return self
