@@ -50,7 +50,7 @@ def outcome(model, feed):
 
 def test_batched_calls_keep_their_bits_and_a_bad_index_fails_alone(server, client, random):
     model = client.compile(load_model(onnx := encoder_layer(random)))
-    feeds = [{name: rows[n : n + 1] for name, rows in sentences(24, 1000).items()} for n in range(24)]
+    feeds = [{name: rows[n : n + 1] for name, rows in sentences(24, 400).items()} for n in range(24)]
     assert_close(model.run(feeds[0])["y"], peer_outputs(onnx, feeds[0])["y"], terms=200)
     feeds[17]["ids"][0, 5] = 100
     alone = [outcome(model, feed) for feed in feeds]

@@ -17,8 +17,8 @@ from .executable import Executable, Sizing
 from .line import Line, Member
 from .memory import Buffer
 
-# A batch is of no more calls than would take so long one by one. Beyond that there is little to gain.
-BATCH_SECONDS = 0.15
+# A batch is of no more calls than would take so long one by one. Longer ones gain little and outgrow the caches.
+BATCH_SECONDS = 0.025
 MOST_CALLS = 64
 
 
@@ -28,7 +28,7 @@ def run_batched(
     """The member's outputs, with the same bits as if it had run alone."""
     most = min(int(BATCH_SECONDS / sizing.last_seconds), MOST_CALLS)
     # More cores make both for more batches at once, and for a larger team on each.
-    lanes = math.isqrt(cores - 1) + 1
+    lanes = math.isqrt(cores)
     if most > 1 and (batch := line.enter(member, lanes, most)):
         outputs: Sequence[dict[int, Array] | None] = [None] * len(batch)
         try:

@@ -43,7 +43,8 @@ class Line:
         member.cancellation.wait_for(lambda: member.leads or member.is_settled)
         with self._lock:
             if member.leads:
-                others = min(most, -(-self._members // lanes)) - 1  # So that the lanes have equal shares.
+                # Equal shares for the lanes, and one more that is on its way to the clients and back.
+                others = min(most, -(-self._members // (lanes + 1))) - 1
                 batch, self._waiting = [member, *self._waiting[:others]], self._waiting[others:]
                 return batch
             if member in self._waiting:
