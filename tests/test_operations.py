@@ -10,20 +10,20 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import click
 import grpc
 import pytest
-import typer
 import yaml
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 import graphkiln as gk
-from edge_support import X, channel_to, counts, health_of, other_address, samples, save_layer
+from edge_support import WEIGHTS, X, channel_to, counts, health_of, other_address, samples, save_layer
 from graphkiln import wire
 from graphkiln.v1 import service_pb2 as service
 from graphkiln_server import flags
 from graphkiln_server.cli import app
 from graphkiln_server.probe import probe
-from support import eventually, serving
+from support import assert_close, eventually, serving
 
 ROOT = Path(__file__).parent.parent
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -127,6 +127,25 @@ def test_sessions_are_limited_asked_to_move_and_drained(tmp_path):
         assert process.wait(60) == 0
 
 
+def test_no_call_fails_while_its_replica_drains(tmp_path):
+    with (
+        serving("--drain-seconds=600") as (first, one),
+        serving("--drain-seconds=600") as (second, other),
+        gk.connect(f"ipv4:{first},{second}") as client,
+    ):
+        model = client.compile(gk.load(save_layer(tmp_path / "layer.onnx")))
+        with gk.connect(first) as direct:
+            its_own = one if direct.describe().compiles + direct.describe().disk_loads else other
+        its_own.terminate()
+
+        def has_left():
+            assert_close(model.run({"x": X})["y"], X.astype("f8") @ WEIGHTS, terms=64)
+            return its_own.poll() == 0
+
+        eventually(has_left, 60)
+        assert has_left()
+
+
 def test_a_server_is_alive_but_not_ready_until_its_models_are(tmp_path):
     """The model is a pipe that nobody writes to, so it never finishes loading."""
     os.mkfifo(model := tmp_path / "slow.onnx")
@@ -145,18 +164,18 @@ def test_a_server_is_alive_but_not_ready_until_its_models_are(tmp_path):
     ("text", "count"), [("4096", 4096), ("500MB", 500 * 10**6), ("1.5Gi", 3 << 29), ("2 kib", 2048)]
 )
 def test_sizes_take_units(text, count):
-    context = typer.main.get_command(app).make_context("serve", ["--max-tensor-bytes", text])
+    context = app.make_context("serve", ["--max-tensor-bytes", text])
     assert flags.read(context.params)[1].tensor_bytes == count
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "2 gallons", "", "9999999999T"])
 def test_a_bad_size_is_refused(text):
-    with pytest.raises(typer.BadParameter):
-        typer.main.get_command(app).make_context("serve", [f"--max-tensor-bytes={text}"])
+    with pytest.raises(click.BadParameter):
+        app.make_context("serve", [f"--max-tensor-bytes={text}"])
 
 
 def test_every_flag_is_a_variable_and_in_the_manual_and_deployments_use_no_other():
-    parameters = [parameter for parameter in typer.main.get_command(app).params if parameter.name != "parent"]
+    parameters = [parameter for parameter in app.params if parameter.name != "parent"]
     assert all(parameter.envvar == f"GRAPHKILN_{parameter.name.upper()}" for parameter in parameters)
     manual = (ROOT / "docs/server.md").read_text() + (ROOT / "docs/limits.md").read_text()
     assert [p.opts[0] for p in parameters if p.name != "models" and f"`{p.opts[0]}`" not in manual] == []

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import gc
-import inspect
 import os
 import resource
 import signal
@@ -11,9 +10,9 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from graphkiln.errors import Error, InvalidArguments
 from graphkiln_kernels.cpu.target import Target, runnable_targets
@@ -25,36 +24,30 @@ from .service import logs
 from .service.server import Server
 from .service.settings import Settings
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-
 PARENT_POLL_SECONDS = 0.1
 # A native call cannot be interrupted, and must not keep a server that has stopped from exiting.
 EXIT_SECONDS = 4
 # glibc's M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_ARENA_MAX. Freed tensors and chunks then stay in
 # one heap, where the next call, on whichever thread, finds pages that are already mapped.
 MALLOC_SETTINGS = {-3: 32 << 20, -1: 128 << 20, -8: 1}
-_MODELS = typer.Argument(
-    envvar="GRAPHKILN_MODELS",
-    metavar="[NAME=]MODEL",
-    help="Files or folders of models to serve by name. Options follow commas: a.onnx,engine=gpu,fpmath_mode=bf16",
-)
 
 
-def serve(
-    models: Annotated[list[str] | None, _MODELS] = None,
-    parent: Annotated[int | None, typer.Option(hidden=True)] = None,
-    **values: Any,
-) -> None:
+@click.command(params=list(flags.options()), context_settings={"max_content_width": 120})
+@click.argument("models", nargs=-1, envvar="GRAPHKILN_MODELS", metavar="[[NAME=]MODEL]...")
+@click.option("--parent", type=int, hidden=True)
+def app(models: Sequence[str], parent: int | None, **values: Any) -> None:
     """Run a graphkiln server until it is interrupted.
 
-    Each flag is also an environment variable: --cache-dir is GRAPHKILN_CACHE_DIR.
+    A MODEL is a file or a folder of them, to serve by name. Options follow commas: a.onnx,engine=gpu,fpmath_mode=bf16
+
+    Each flag is also an environment variable: --cache-dir is GRAPHKILN_CACHE_DIR. The models are GRAPHKILN_MODELS.
     """
     settings, limits = flags.read(values)
     logs.configure(settings.log_level, settings.log_format)
     _tune_process()
     try:
         if parent is None:
-            _run(settings, limits, models or (), None)
+            _run(settings, limits, models, None)
         else:
             _run(settings.embedded(), limits, (), parent)
             # The parent made this folder for the socket, and may have died without removing it.
@@ -130,9 +123,3 @@ def _exit_soon() -> None:
     timer = threading.Timer(EXIT_SECONDS, os._exit, [1])
     timer.daemon = True
     timer.start()
-
-
-# typer reads the signature, in which the flags take the place of `values`.
-*_own, _ = inspect.signature(serve).parameters.values()
-serve.__signature__ = inspect.Signature([*_own, *flags.parameters()])  # type: ignore[attr-defined]
-app.command()(serve)

@@ -1,16 +1,17 @@
-"""A flag and an environment variable for each setting and each limit."""
+"""A flag and an environment variable for each setting and each limit.
+
+It uses click, because typer would take a fifth of the time that a private server needs to start.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import re
-import typing
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from .runtime.limits import TABLE, Limits
 from .service.settings import Settings
@@ -22,27 +23,27 @@ _UNITS = {"": 1} | {
 }
 
 
-def _size(text: str) -> int:
+def _size(text: object) -> int:
     """Bytes, or with a unit as Kubernetes writes them. A B may follow."""
     parts = re.fullmatch(r"(\d+(?:\.\d+)?) ?([A-Z]*?)B?", str(text).upper())
     if not parts or parts[2] not in _UNITS or not 0 < (count := int(Fraction(parts[1]) * _UNITS[parts[2]])) < 1 << 63:
-        raise typer.BadParameter(f"{text!r} is not a size such as 4096, 500MB or 2GiB")
+        raise click.BadParameter(f"{text!r} is not a size such as 4096, 500MB or 2GiB")
     return count
 
 
-def _parameter(name: str, kind: Any, default: object, **option: Any) -> inspect.Parameter:
-    annotation = Annotated[kind, typer.Option(envvar=f"GRAPHKILN_{name.upper()}", show_envvar=False, **option)]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+def _option(name: str, default: object, **option: Any) -> click.Option:
+    flag = name.replace("_", "-")
+    declaration = f"--{flag}/--no-{flag}" if isinstance(default, bool) else f"--{flag}"
+    return click.Option([declaration], default=default, envvar=f"GRAPHKILN_{name.upper()}", **option)
 
 
-def parameters() -> Iterator[inspect.Parameter]:
-    kinds = typing.get_type_hints(Settings)
+def options() -> Iterator[click.Option]:
     for field in dataclasses.fields(Settings):
-        yield _parameter(field.name, kinds[field.name], field.default, **field.metadata)
+        yield _option(field.name, field.default, show_default=True, **field.metadata)
     for row in TABLE:
-        reading = {"parser": _size, "metavar": "SIZE"} if row.name.endswith("_bytes") else {"min": 1, "max": 1 << 30}
-        shown = {"help": f"{row.meaning}.", "show_default": row.default_text, "rich_help_panel": "Limits"}
-        yield _parameter(f"max_{row.name}", int, row.default, **shown, **reading)
+        kind, metavar = (_size, "SIZE") if row.name.endswith("_bytes") else (click.IntRange(1, 1 << 30), "N")
+        shown = {"help": f"{row.meaning}.", "show_default": row.default_text, "metavar": metavar}
+        yield _option(f"max_{row.name}", row.default, type=kind, **shown)
 
 
 def read(values: Mapping[str, Any]) -> tuple[Settings, Limits]:

@@ -7,55 +7,52 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import click
 import platformdirs
 
 from ..runtime.container import usable_cpus
 
-MODELS, SECURITY, OPERATIONS = "Named models", "Security", "Operations"
-DAY = 86400
+_FILE = click.Path(readable=False, path_type=Path)
+_SECONDS = click.FloatRange(0, 86400)
 
 
-def _setting(default: object, meaning: str, group: str | None = None, **option: Any) -> Any:
-    return dataclasses.field(default=default, metadata={"help": meaning, "rich_help_panel": group, **option})
+def _setting(default: object, meaning: str, kind: object = None) -> Any:
+    return dataclasses.field(default=default, metadata={"help": meaning, "type": kind})
 
 
 @dataclass(frozen=True)
 class Settings:
     listen: str = _setting("127.0.0.1:50051", "HOST:PORT or unix:PATH. Port 0 picks a free one.")
-    cache_dir: Path = _setting(platformdirs.user_cache_path("graphkiln"), "Where executables are kept between runs.")
-    threads: int = _setting(usable_cpus(), "Threads that run kernels.", min=1, max=1024)
+    cache_dir: Path = _setting(platformdirs.user_cache_path("graphkiln"), "Where executables are kept.", _FILE)
+    threads: int = _setting(usable_cpus(), "Threads that run kernels.", click.IntRange(1, 1024))
     target: str | None = _setting(None, "The instruction set, if not the CPU's best.")
 
-    engine: str = _setting("cpu", "The engine of models that name none.", MODELS)
-    fpmath_mode: str | None = _setting(None, "The fpmath mode of models that name none.", MODELS)
-    reload_seconds: float = _setting(1, "How often to look for changed models. 0 is never.", MODELS, min=0, max=DAY)
-    client_compiles: bool = _setting(True, "Compile the graphs that clients send.", MODELS)
-    compile_only: bool = _setting(False, "Compile the models into the cache, and exit.", MODELS)
+    engine: str = _setting("cpu", "The engine of named models that set none.")
+    fpmath_mode: str | None = _setting(None, "The fpmath mode of named models that set none.")
+    reload_seconds: float = _setting(1, "How often to look for changed models. 0 is never.", _SECONDS)
+    client_compiles: bool = _setting(True, "Compile the graphs that clients send.")
+    compile_only: bool = _setting(False, "Compile the named models into the cache, and exit.")
 
-    tls_cert: Path | None = _setting(None, "The server's certificate chain, in PEM.", SECURITY)
-    tls_key: Path | None = _setting(None, "Its private key, in PEM.", SECURITY)
-    tls_client_ca: Path | None = _setting(None, "Demand client certificates from these authorities.", SECURITY)
-    token: str | None = _setting(None, "Demand this bearer token. Other users can see a flag's value.", SECURITY)
-    token_file: Path | None = _setting(None, "Demand one of the tokens in this file, one a line.", SECURITY)
-    insecure: bool = _setting(False, "Let other hosts connect without TLS or authentication.", SECURITY)
+    tls_cert: Path | None = _setting(None, "The server's certificate chain, in PEM.", _FILE)
+    tls_key: Path | None = _setting(None, "Its private key, in PEM.", _FILE)
+    tls_client_ca: Path | None = _setting(None, "Demand client certificates from these authorities.", _FILE)
+    token: str | None = _setting(None, "Demand this bearer token. Other users can see a flag's value.")
+    token_file: Path | None = _setting(None, "Demand one of the tokens in this file, one a line.", _FILE)
+    insecure: bool = _setting(False, "Let other hosts connect without TLS or authentication.")
 
-    health_listen: str | None = _setting(None, "A second address, with only health and no TLS.", OPERATIONS)
-    metrics_listen: str | None = _setting(None, "HOST:PORT for Prometheus metrics, over HTTP.", OPERATIONS)
-    otlp_endpoint: str | None = _setting(None, "The URL of an OpenTelemetry collector's gRPC port.", OPERATIONS)
-    log_level: Literal["debug", "info", "warning", "error"] = _setting(
-        "warning", "info adds models and failed calls, and debug every call.", OPERATIONS
+    health_listen: str | None = _setting(None, "A second address, with only health and no TLS.")
+    metrics_listen: str | None = _setting(None, "HOST:PORT for Prometheus metrics, over HTTP.")
+    otlp_endpoint: str | None = _setting(None, "The URL of an OpenTelemetry collector's gRPC port.")
+    log_level: str = _setting(
+        "warning",
+        "info adds models and failed calls, and debug every call.",
+        click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
     )
-    log_format: Literal["text", "json"] = _setting("text", "The form of the log, on standard error.", OPERATIONS)
-    drain_seconds: float = _setting(25, "How long calls may go on after SIGTERM.", OPERATIONS, min=0, max=DAY)
-    rotate_seconds: float = _setting(
-        30,
-        "Ask clients to reconnect this often, so that new replicas get work. 0 is never.",
-        OPERATIONS,
-        min=0,
-        max=1e6,
-    )
+    log_format: str = _setting("text", "The form of the log, on standard error.", click.Choice(["text", "json"]))
+    drain_seconds: float = _setting(25, "How long calls may go on after SIGTERM.", _SECONDS)
+    rotate_seconds: float = _setting(30, "How often clients are asked to reconnect. 0 is never.", _SECONDS)
 
     def embedded(self) -> Settings:
         """A client's private server inherits its environment, where the rest is meant for some other server."""
