@@ -54,18 +54,19 @@ class Arguments:
         buffers: defaultdict[int, dict[Part, Tensor]] = defaultdict(dict)
         for port, tensor in zip(op.inputs, inputs, strict=True):
             if port and tensor:
-                # What an output held is an argument of its own here, under its port's id.
                 index, part = split_port(port.id)
-                buffers[index + part * (part is Part.BEFORE)][Part(part % Part.BEFORE)] = tensor
+                if part is Part.BEFORE:
+                    index, part = port.id, Part.VALUES  # Here, what an output held is an argument of its own.
+                buffers[index][part] = tensor
                 self._named |= {dim: size for dim, size in zip(port.shape or (), tensor.shape, strict=False) if dim}
         self._values = {key: self._load(split_port(key)[0], parts) for key, parts in buffers.items()}
         self.unread = set(self._values)
 
     def _load(self, index: int, parts: Mapping[Part, Tensor]) -> Value:
-        storage = self._storages.get(index)
-        if not (storage and storage.is_sparse) and set(parts) != {Part.VALUES}:
+        stored = self._storages.get(index)
+        if not (stored and stored.is_sparse) and set(parts) != {Part.VALUES}:
             raise InvalidArguments(f"{argument_name(index)} is not sparse, so it has one buffer")
-        return storage.load(parts) if storage else parts[Part.VALUES]
+        return stored.load(parts) if stored else parts[Part.VALUES]
 
     def peek(self, index: int) -> Value | None:
         """A look that does not count as reading it."""
@@ -136,8 +137,8 @@ class Arguments:
 
     def declared_shape(self, index: int) -> Shape | None:
         """An output's, if its descriptor gives every dim, as a size or as the name of an input's."""
-        if storage := self._storages.get(index):
-            return storage.dims
+        if index in self._storages:
+            return self._storages[index].dims
         if index not in self._outputs or (dims := self._outputs[index].shape) is None:
             return None
         known = [dim if isinstance(dim, int) else self._named.get(dim) for dim in dims]

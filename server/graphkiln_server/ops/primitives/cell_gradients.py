@@ -61,7 +61,7 @@ class Gradient(abc.ABC):
 
 @dataclass(frozen=True)
 class VanillaGradient(Gradient):
-    cell: cells.Vanilla
+    cell: cells.Cell
     through_activation: Callable[[Tensor, Tensor], Tensor]
     sums: Tensor
     before: State

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from graphkiln.arguments import Arg
@@ -25,18 +25,26 @@ from .definition import Results, named
 Direction: TypeAlias = Literal["left2right", "right2left", "bidirectional_concat", "bidirectional_sum"]
 Activation: TypeAlias = Literal["eltwise_tanh", "eltwise_relu", "eltwise_logistic"]
 
-_TO_GRADIENT = Arg.DIFF_SRC - Arg.SRC
+# What to add to an index: a first state's for the last state, and any argument's for its gradient.
+_TO_RESULT, _TO_GRADIENT = Arg.DST - Arg.SRC, Arg.DIFF_SRC - Arg.SRC
 _GATES = {"vanilla_rnn": 1, "lstm": 4, "gru": 3, "lbr_gru": 3, "augru": 3, "lbr_augru": 3}
+# Of each index's aliases, the one that is for recurrent cells.
+_NAMES: dict[int, str] = {
+    Arg[name]: name
+    for name in Arg.__members__
+    if name.endswith(("_LAYER", "_ITER", "_C", "BIAS", "PEEPHOLE", "PROJECTION"))
+}
+# For each result, its part for each layer and direction.
+_Parts: TypeAlias = defaultdict[int, dict[tuple[int, int], Tensor]]
 
 
 class _Stack:
-    """A recurrent primitive's arguments, checked. Any that `[layers, directions, ...]` starts is cut up by `own`."""
+    """A recurrent primitive's arguments. Most are `[layers, directions, ...]`, with a part for each cell."""
 
     def __init__(
         self,
         kind: str,
         src: Tensor,
-        weights: Tensor,
         recurrent: Tensor,
         arguments: Arguments,
         direction: Direction,
@@ -45,7 +53,8 @@ class _Stack:
     ) -> None:
         check_rank(src, "SRC_LAYER", "steps", "batch", "channels")
         check_rank(recurrent, "WEIGHTS_ITER", "layers", "directions", "state", "gates", "hidden")
-        self._kind, self._arguments, self._direction, self._activation = kind, arguments, direction, (activation, alpha)
+        self._kind, self._arguments, self._direction = kind, arguments, direction
+        self._activation, self._alpha = activation, alpha
         self.src, self.layers, self.sides = src, concrete(recurrent.shape[0]), 1 + direction.startswith("bi")
         if self.layers == 0:
             raise InvalidShape(f"WEIGHTS_ITER must have a layer, but is {recurrent}")
@@ -83,27 +92,26 @@ class _Stack:
     def goes_backwards(self, side: int) -> bool:
         return side == 1 or self._direction == "right2left"
 
-    def cell(self, layer: int, side: int) -> tuple[cells.Cell, Callable[..., Gradient]]:
-        own = functools.partial(self.own, layer=layer, side=side)
-        recurrent = views.as_matrix(own(Arg.WEIGHTS_ITER), 1)
+    def cell(self, layer: int, side: int) -> cells.Cell:
+        own = {index: self.own(index, layer, side) for index in self.shapes}
+        recurrent = views.as_matrix(own[Arg.WEIGHTS_ITER], 1)
         if self._kind == "vanilla_rnn":
-            name, alpha = self._activation
-            plain = cells.Vanilla(recurrent=recurrent, candidate=lambda x: eltwise(name, x, alpha, 0))
-            return plain, functools.partial(
-                VanillaGradient, plain, lambda x, diff: eltwise_gradient(name, x, diff, alpha, 0)
-            )
+            return cells.Vanilla(recurrent=recurrent, candidate=lambda x: eltwise(self._activation, x, self._alpha, 0))
         if self._kind == "lstm":
-            long = cells.LongShortTermMemory(
-                recurrent=recurrent,
-                peepholes=[views.pick(own(Arg.WEIGHTS_PEEPHOLE), 0, row) for row in range(3)]
-                if Arg.WEIGHTS_PEEPHOLE in self.shapes
-                else (),
-                projection=own(Arg.WEIGHTS_PROJECTION) if Arg.WEIGHTS_PROJECTION in self.shapes else None,
-            )
-            return long, functools.partial(LongGradient, long)
-        inner_bias = views.pick(own(Arg.BIAS), 0, 3) if self._kind.startswith("lbr") else None
-        gated = cells.GatedUnit(recurrent=recurrent, bias_before_reset=inner_bias, attention=self._attention)
-        return gated, functools.partial(GatedUnitGradient, gated)
+            given, projection = own.get(Arg.WEIGHTS_PEEPHOLE), own.get(Arg.WEIGHTS_PROJECTION)
+            peepholes = [views.pick(given, 0, row) for row in range(3)] if given else []
+            return cells.LongShortTermMemory(recurrent=recurrent, peepholes=peepholes, projection=projection)
+        inner_bias = views.pick(own[Arg.BIAS], 0, 3) if self._kind.startswith("lbr") else None
+        return cells.GatedUnit(recurrent=recurrent, bias_before_reset=inner_bias, attention=self._attention)
+
+    def gradient(self, layer: int, side: int, sums: Tensor, before: cells.State) -> Gradient:
+        match cell := self.cell(layer, side):
+            case cells.LongShortTermMemory():
+                return LongGradient(cell, sums, before)
+            case cells.GatedUnit():
+                return GatedUnitGradient(cell, sums, before)
+        through = functools.partial(eltwise_gradient, self._activation, alpha=self._alpha, beta=0)
+        return VanillaGradient(cell, through, sums, before)
 
     def merged(self, outputs: Sequence[Tensor]) -> Tensor:
         is_summed = self._direction == "bidirectional_sum"
@@ -120,28 +128,20 @@ class _Stack:
         return views.reshape(whole, [self.layers, self.sides, *whole.shape[1:]])
 
 
-_NAMES: dict[int, str] = {
-    Arg[name]: name
-    for name in Arg.__members__
-    if name.endswith(("_LAYER", "_ITER", "_C", "BIAS", "PEEPHOLE", "PROJECTION"))
-}
-_Parts: TypeAlias = defaultdict[int, dict[tuple[int, int], Tensor]]
-
-
 def _forward(stack: _Stack, arguments: Arguments) -> Results:
     parts: _Parts = defaultdict(dict)
     outputs, is_training = [], arguments.is_wanted(Arg.WORKSPACE)
     for side in range(stack.sides):
         x = stack.src
         for layer in range(stack.layers):
-            (cell, _), weights = stack.cell(layer, side), stack.weights(layer, side)
+            cell, weights = stack.cell(layer, side), stack.weights(layer, side)
             bias = views.as_matrix(stack.own(Arg.BIAS, layer, side), 0)
             projected = matmul(x, weights) + views.strided_slice(bias, 1, 0, weights.shape[1])
             first = stack.own_state(0, layer, side)
             history = cell.run(projected, first, backwards=stack.goes_backwards(side), keep_sums=is_training)
             x = history.after[0]
             for index, last in zip(stack.states, history.last, strict=True):
-                parts[index + Arg.DST - Arg.SRC][layer, side] = last
+                parts[index + _TO_RESULT][layer, side] = last
             if is_training:
                 parts[Arg.WORKSPACE][layer, side] = views.concatenate([x, history.after[-1], *history.before], -1)
         outputs.append(x)
@@ -150,9 +150,9 @@ def _forward(stack: _Stack, arguments: Arguments) -> Results:
 
 def _backward(stack: _Stack, diff_dst: Tensor, arguments: Arguments, overwrite: bool) -> Results:
     # oneDNN takes every argument of the forward pass again. All that matters of these is in the workspace.
-    for index in (Arg.DST_LAYER, *stack.states, *(index + Arg.DST - Arg.SRC for index in stack.states), Arg.BIAS):
+    for index in (Arg.DST_LAYER, *stack.states, *(index + _TO_RESULT for index in stack.states), Arg.BIAS):
         arguments.real(index)
-    widths = [stack.width, stack.cell(0, 0)[0].sums_width, *stack.states.values()]
+    widths = [stack.width, stack.cell(0, 0).sums_width, *stack.states.values()]
     workspace = arguments.workspace(F32, stack.layers, stack.sides, *stack.src.shape[:2], sum(widths))
 
     def saved(layer: int, side: int) -> Sequence[Tensor]:
@@ -163,8 +163,8 @@ def _backward(stack: _Stack, diff_dst: Tensor, arguments: Arguments, overwrite: 
     for side, diff in enumerate(stack.shared_out(diff_dst)):
         for layer in reversed(range(stack.layers)):
             (_, sums, *before), weights = saved(layer, side), stack.weights(layer, side)
-            last = stack.own_state(Arg.DIFF_DST - Arg.SRC, layer, side)
-            gradient = stack.cell(layer, side)[1](sums, before)
+            last = stack.own_state(_TO_RESULT + _TO_GRADIENT, layer, side)
+            gradient = stack.gradient(layer, side, sums, before)
             diff_sums, diff_first, others = gradient.retrace(diff, last, backwards=not stack.goes_backwards(side))
             projected = views.strided_slice(diff_sums, 2, 0, weights.shape[1])
             others[Arg.WEIGHTS_LAYER] = summed_products(saved(layer - 1, side)[0] if layer else stack.src, projected)
@@ -203,7 +203,7 @@ def _define(kind: str, optional: str) -> None:
         arguments: Arguments,
         **own: Any,
     ) -> Results:
-        return _forward(_Stack(kind, src_layer, weights_layer, weights_iter, arguments, direction, **own), arguments)
+        return _forward(_Stack(kind, src_layer, weights_iter, arguments, direction, **own), arguments)
 
     @with_own_attributes
     def backward(
@@ -217,7 +217,7 @@ def _define(kind: str, optional: str) -> None:
         arguments: Arguments,
         **own: Any,
     ) -> Results:
-        stack = _Stack(kind, src_layer, weights_layer, weights_iter, arguments, direction, **own)
+        stack = _Stack(kind, src_layer, weights_iter, arguments, direction, **own)
         return _backward(stack, diff_dst_layer, arguments, diff_weights_overwrite)
 
     forward.__doc__ = f"DST_LAYER, the last states, and WORKSPACE. It also takes BIAS, SRC_ITER{optional}."
