@@ -180,8 +180,7 @@ def test_a_workspace_is_checked_before_it_is_used(client, random):
     x, diff, attributes = random(2, 3, 5, 4), random(2, 3, 3, 3), POOLING | {"algorithm": "pooling_max"}
     workspace = run(client, "pooling_forward", {Arg.SRC: x}, [Arg.WORKSPACE], **attributes)
     for wrong, error in [
-        (workspace + 2**20, gk.InvalidArguments),
-        (-1 - workspace, gk.InvalidArguments),
+        (workspace + 7, gk.InvalidArguments),
         (workspace[:1], gk.InvalidShape),
         (diff, gk.InvalidDataType),
     ]:

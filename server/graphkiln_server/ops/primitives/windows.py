@@ -1,20 +1,19 @@
 """Pooling, local response normalisation and resampling."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from graphkiln.arguments import Arg
 from graphkiln.errors import InvalidShape
-from graphkiln_kernels.ir import scalars, sizes, storage
-from graphkiln_kernels.ir.scalars import F32, S64, Operation, Scalar
-from graphkiln_kernels.ir.sizes import Shape
+from graphkiln_kernels.ir import sizes, storage
+from graphkiln_kernels.ir.scalars import F32, Operation
 
 from ..library import gradients, views, windows
-from ..library.arithmetic import power, where
+from ..library.arithmetic import minimum, power
 from ..library.context import concrete
 from ..library.indexing import checked
 from ..library.tensor import Tensor, compute
-from ..library.transposed import overlap_add
 from ..library.windows import Slide
 from ..onednn import network, resize
 from ..onednn.common import check_shapes, check_steps
@@ -57,10 +56,9 @@ def pooling_forward(src: Tensor, *, algorithm: Pooling, **attributes: Any) -> Re
     if algorithm != "pooling_max":
         return {Arg.DST: windows.pool(Operation.ADD, src, window, steps) / _divisor(src, window, algorithm)}
     peaks = network.maxima(src, window, steps, storage.limits(F32)[0])
-    cells = windows.locate(src, peaks, window)
-    # A window of only padding has no cell, and names the one past the last.
-    count = views.from_sizes([src.primitive.element_count])
-    return {Arg.DST: peaks, Arg.WORKSPACE: where(cells < count, cells, count)}
+    # A window of only padding has no tap, and names the one past the last.
+    winners = minimum(gradients.winning_taps(src, peaks, window), math.prod(attributes["kernel"]))
+    return {Arg.DST: peaks, Arg.WORKSPACE: winners}
 
 
 @primitive
@@ -72,22 +70,10 @@ def pooling_backward(diff_dst: Tensor, *, algorithm: Pooling, arguments: Argumen
     check_steps(diff_dst, image.shape[0], image.shape[1], window)
     if algorithm != "pooling_max":
         return {Arg.DIFF_SRC: gradients.of_window_sums(diff_dst / _divisor(image, window, algorithm), window)}
-    cells, limit = arguments.workspace(S64, *diff_dst.shape), image.primitive.element_count + 1
-    message = "the WORKSPACE names a cell that is out of range, so it is not what the forward primitive wrote"
-    winners = compute(cells.shape, lambda at: checked(cells.at(at), limit, message))
-    return {Arg.DIFF_SRC: _to_winners(winners, diff_dst, image, window)}
-
-
-def _to_winners(winners: Tensor, diff: Tensor, image: Tensor, window: Sequence[Slide]) -> Tensor:
-    def share(position: Shape) -> Scalar:
-        result, taps = position[:2] + position[diff.rank :], position[2 : diff.rank]
-        moves = zip(window, result[2:], taps, strict=True)
-        cell = (*result[:2], *(step * slide.stride + tap * slide.dilation - slide.before for slide, step, tap in moves))
-        won = scalars.apply(Operation.EQUAL, winners.at(result), scalars.size_value(sizes.flatten(cell, image.shape)))
-        return scalars.apply(Operation.SELECT, won, diff.at(result), scalars.literal(0, F32))
-
-    patches = compute((*diff.shape[:2], *(slide.taps for slide in window), *diff.shape[2:]), share)
-    return overlap_add(patches, window)
+    taps = arguments.workspace(gradients.winning_taps(image, diff_dst, window).dtype, *diff_dst.shape)
+    limit, message = math.prod(attributes["kernel"]) + 1, "the WORKSPACE names a cell that is outside its window"
+    winners = compute(taps.shape, lambda at: checked(taps.at(at), limit, message, lambda _: taps.at(at)))
+    return {Arg.DIFF_SRC: gradients.of_winners(winners, diff_dst, window)}
 
 
 class _Neighbours:
