@@ -18,9 +18,8 @@ def main() -> None:
         app(prog_name="graphkiln")
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
-        extra = "cli" if package in _COMMAND_LINE_PACKAGES else "onnx" if package == "onnx" else None
-        remedy = f"install graphkiln-client with its `{extra}` extra" if extra else "install the whole of graphkiln"
-        sys.exit(f"graphkiln: this needs the package {package}; {remedy}")
+        remedy = "the client with its `cli` extra" if package in _COMMAND_LINE_PACKAGES else "the whole of graphkiln"
+        sys.exit(f"graphkiln: this needs the package {package}; install {remedy}")
     except (Error, OSError, MemoryError) as error:
         sys.exit("graphkiln: " + "\n".join(map(printable, (str(error) or "out of memory").split("\n"))))
     except KeyboardInterrupt:

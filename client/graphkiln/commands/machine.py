@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from .. import Client, OutOfMemory, Overloaded, ops
 from .._explanation import explain
 from ..v1.explain_pb2 import ExplainedStep, ExplainOptions
 
-SECONDS = 0.15
+# The best of a few tries counts, as anything else on the machine can only slow one.
+TRIES, SECONDS = 3, 0.06
 # Enough for each thread to make up for its start, with operands that stay in its caches.
 ROWS_A_THREAD, DEPTH, COLUMNS = 384, 512, 512
 # Far more than any cache holds.
@@ -40,5 +42,6 @@ def _bandwidth(client: Client) -> float | None:
 
 def _longest_step(client: Client, result: ops.Tensor, x: Any) -> ExplainedStep:
     with client.compile(ops.graph(y=result)) as executable:
-        [stage] = explain(executable, {"x": x}, ExplainOptions(profile_seconds=SECONDS)).stages
-    return max(stage.steps, key=lambda step: step.seconds)
+        tries = [explain(executable, {"x": x}, ExplainOptions(profile_seconds=SECONDS)) for _ in range(TRIES)]
+    seconds = operator.attrgetter("seconds")
+    return min((max(each.stages[0].steps, key=seconds) for each in tries), key=seconds)
