@@ -89,3 +89,22 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     with pytest.raises(gk.InvalidGraphOp, match="attribute alpha"):
         gk.save(graph, tmp_path / "graph.json")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "newline", "sort_keys"),
+    [
+        ("bom.json", "utf-8-sig", "\n", False),
+        ("notepad.json", "utf-16", "\r\n", False),
+        ("crlf.json", "utf-8", "\r\n", False),
+        ("sorted.json", "utf-8", "\n", True),
+        ("GRAPH.JSON", "utf-8", "\n", False),
+    ],
+)
+def test_a_file_loads_alike_however_an_editor_saved_it(tmp_path, name, encoding, newline, sort_keys):
+    src, dst = gk.LogicalTensor(0, "f32", [2, 3]), gk.LogicalTensor(1, "f32", [2])
+    graph = gk.Graph([gk.Op(0, "ReduceSum", [src], [dst], name="é", attributes={"axes": [1], "keep_dims": False})])
+    _, document = saved(graph, tmp_path)
+    text = json.dumps(document, indent=2, sort_keys=sort_keys, ensure_ascii=False)
+    (tmp_path / name).write_text(text, encoding, newline=newline)
+    assert wire.encode_graph(gk.load(tmp_path / name)) == wire.encode_graph(graph)

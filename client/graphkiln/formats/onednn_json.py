@@ -87,7 +87,7 @@ def _op(entry: dict[str, Any], produced: dict[int, LogicalTensor]) -> Op:
         else _OLD_KINDS.get(kind, kind),
         map(port, entry["inputs"]),
         map(port, entry["outputs"]),
-        name=str(entry.get("name", "")),
+        name=str(entry.get("name") or ""),
         attributes={name: _attribute(a) for name, a in entry.get("attrs", {}).items() if name not in _NOT_ATTRIBUTES},
     )
 
