@@ -145,7 +145,7 @@ def test_a_loaded_model_is_extended_cut_and_used_twice(client, random):
         ("f32", lambda x: x[True], "booleans cannot index"),
         ("f32", lambda x: x.reshape("depth"), "dimension named 'depth'"),
         ("f32", lambda x: x + ops.input("x", "f32", [1]), "both named 'x'"),
-        ("f33", lambda x: x, "not a DataType"),
+        ("f33", lambda x: x, "not a data type"),
     ],
 )
 def test_mistakes_are_explained(client, dtype, function, message):

@@ -136,6 +136,14 @@ def test_an_onnx_file_cannot_make_the_server_open_a_path(call, tmp_path, locatio
     assert "weights inside" in message
 
 
+def test_a_small_onnx_file_cannot_expand_to_fill_the_server(call):
+    source = onnx_model("() => (y) { y = Neg(w) }")
+    values, indices = onnx.numpy_helper.from_array(WEIGHTS[:1], "w"), onnx.numpy_helper.from_array(np.int64([0]))
+    source.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [1 << 28]))
+    request = service.CompileRequest(onnx_model=source.SerializeToString())
+    assert refusal(call, "Compile", request)[:2] == ("RESOURCE_EXHAUSTED", "OVERLOADED")
+
+
 def test_what_is_not_an_onnx_file_is_refused(call):
     floats = call("Upload", *upload(WEIGHTS.tobytes())).tensor.handle
     for request, message in [

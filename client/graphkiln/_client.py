@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Generic, NoReturn, TypeVar
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from . import wire
@@ -185,7 +184,7 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         """Copy an array to the server, to use in many calls. It is converted to `dtype` as a run's input would be."""
         waiter, data = (
             self._waiter_class(timeout),
-            as_array(array, "the data", None if dtype is None else _numpy_type(dtype)),
+            as_array(array, "the data", None if dtype is None else DataType.named(dtype).numpy),
         )
 
         async def attempt(session: Session) -> TensorType:
@@ -299,13 +298,3 @@ def _constants(graph: Graph, ports: Iterable[LogicalTensor], given: Mapping[Any,
         port: as_array(value, f"the constant for tensor {port}", types[port].numpy if port in types else None)
         for port, value in values.items()
     }
-
-
-def _numpy_type(dtype: Any) -> np.dtype[Any]:
-    """From one of ours or its name, or from one of NumPy's."""
-    if isinstance(dtype, DataType) or (isinstance(dtype, str) and dtype in DataType.__members__):
-        return DataType(dtype).numpy
-    try:
-        return DataType.of(np.dtype(dtype)).numpy
-    except TypeError:
-        raise InvalidArguments(f"{dtype!r} is not a data type; pass such as 'f32' or numpy.float32") from None

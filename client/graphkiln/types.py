@@ -78,6 +78,16 @@ class DataType(Named):
             raise InvalidDataType(f"arrays of {np.dtype(dtype)} are not supported")
         return found
 
+    @staticmethod
+    def named(dtype: Any) -> DataType:
+        """From one of these or its name, or from whatever NumPy takes for a type."""
+        if isinstance(dtype, DataType) or (isinstance(dtype, str) and dtype in DataType.__members__):
+            return DataType(dtype)
+        try:
+            return DataType.of(np.dtype(dtype))
+        except TypeError:
+            raise InvalidArguments(f"{dtype!r} is not a data type; pass such as 'f32' or numpy.float32") from None
+
     @property
     def onnx(self) -> int:
         return _EQUIVALENTS[DataType.of(self.numpy)][1]

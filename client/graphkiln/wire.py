@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import numbers
 from collections.abc import Iterator, Sequence
@@ -190,6 +191,22 @@ def encode_graph(graph: Graph) -> messages.Graph:
         inputs=map(encode_logical, graph.inputs),
         outputs=map(encode_logical, graph.outputs),
     )
+
+
+def add_constants(message: messages.Graph, graph: Graph) -> dict[bytes, NDArray[Any]]:
+    """The small ones as data, and the others by their SHA-256. Returns those others."""
+    large = {}
+    for port, array in sorted(graph.constants.items()):
+        if array.nbytes <= SMALL_CONSTANT_BYTES:
+            message.constants.append(encode_array(array, port))
+            continue
+        digest = hashlib.sha256()
+        for chunk in chunks(array):
+            digest.update(chunk)
+        message.constants.append(header(array, port))
+        message.constants[-1].sha256 = digest.digest()
+        large[digest.digest()] = array
+    return large
 
 
 def decode_graph(message: messages.Graph) -> Graph:

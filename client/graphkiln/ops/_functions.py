@@ -11,7 +11,7 @@ from ..errors import InvalidArguments
 from ..graph import LogicalTensor, Operator
 from ..types import DataType, OpKind
 from ._nodes import Body, Value, ancestry, clock
-from ._tensor import Tensor, apply, constant, data_type
+from ._tensor import Tensor, apply, constant
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # A branch or a loop's step: a function from its inputs to its outputs, which is called once to record it.
@@ -36,7 +36,7 @@ def operation(
                     ports.append((name, given.pop(name, None)))
             count, declared = given.pop("outputs", outputs), given.pop("result_type", None)
             types = [
-                DataType.undef if declared is None else data_type(declared),
+                DataType.undef if declared is None else DataType.named(declared),
                 *[DataType.undef] * ((count or 1) - 1),
             ]
             attributes = {name: _record(value) if callable(value) else value for name, value in given.items()}

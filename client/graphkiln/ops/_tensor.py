@@ -102,7 +102,7 @@ class Tensor:
         return _op(kind, self, axes, keepdims=keepdims, **({} if axes.size else {"noop_with_empty_axes": True}))
 
     def astype(self, dtype: DataType | DTypeLike) -> Tensor:
-        return _op("Cast", self, to=data_type(dtype))
+        return _op("Cast", self, to=DataType.named(dtype))
 
     @property
     def shape(self) -> Tensor:
@@ -163,29 +163,19 @@ def input(name: str, dtype: DataType | DTypeLike, shape: Iterable[Dim] | None) -
     """An input port. A dimension is a size, None, or a name for a size that each call sets."""
     if not name:
         raise InvalidArguments("an input needs a name")
-    return Tensor(Value(LogicalTensor(0, data_type(dtype), shape, name=name)))
+    return Tensor(Value(LogicalTensor(0, DataType.named(dtype), shape, name=name)))
 
 
 def constant(value: ArrayLike, dtype: DataType | DTypeLike | None = None, *, name: str = "") -> Tensor:
     """Fixed data, which is not copied. Python's floats are f32 unless `dtype` says otherwise."""
     try:
-        array = np.asarray(value, None if dtype is None else data_type(dtype).numpy)
+        array = np.asarray(value, None if dtype is None else DataType.named(dtype).numpy)
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidArguments(f"a constant must be an array of numbers: {error}") from None
     if dtype is None and _is_plain(value) and array.dtype.kind == "f":
         array = array.astype(np.float32 if array.size else np.int64)
     kind = DataType.of(array.dtype)
     return Tensor(Value(LogicalTensor(0, kind, array.shape, property_type=PropertyType.constant, name=name), array))
-
-
-def data_type(dtype: DataType | DTypeLike) -> DataType:
-    """By our name for it, or as NumPy knows it."""
-    if isinstance(dtype, DataType) or (isinstance(dtype, str) and dtype in DataType.__members__):
-        return DataType(dtype)
-    try:
-        return DataType.of(np.dtype(dtype))
-    except TypeError:
-        return DataType(dtype)  # Its refusal lists the choices.
 
 
 def apply(

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import weakref
 from collections.abc import Sequence
 
 from graphkiln import wire
-from graphkiln.errors import InvalidArguments
+from graphkiln.errors import InvalidArguments, Overloaded
 from graphkiln.formats import load
 from graphkiln.types import DataType
 from graphkiln.v1.service_pb2 import CompileRequest
@@ -18,6 +17,7 @@ from ..runtime.holdings import Holdings
 from ..runtime.memory import Buffer
 from ..runtime.registry import Registry
 
+MOST_GROWTH = 8  # An s64 may take one byte in a file.
 # A variant may need the weights as they were before packing, and such a client cannot send them singly.
 _ORIGINALS: weakref.WeakKeyDictionary[Executable, Sequence[Buffer]] = weakref.WeakKeyDictionary()
 
@@ -47,12 +47,12 @@ def keep(executable: Executable, originals: Sequence[Buffer]) -> None:
 def _read(content: bytes) -> tuple[bytes, dict[bytes, bytes]]:
     """The graph's message, and its large constants by their digests."""
     graph = load(content)  # With no folder, external data is refused before any path is made.
-    message, weights = wire.encode_graph(graph), {}
+    # What comes back lands in the server's own memory before the ledger sees it.
+    if (total := sum(x.nbytes for x in graph.constants.values())) > MOST_GROWTH * len(content) + wire.MAX_MESSAGE_BYTES:
+        raise Overloaded(f"the ONNX file's sparse tensors expand to {total} bytes; load it with the SDK instead")
+    message = wire.encode_graph(graph)
     message.ClearField("engine_kind")
-    for port, array in sorted(graph.constants.items()):
-        tensor = wire.encode_array(array, port)
-        if len(data := tensor.data) > wire.SMALL_CONSTANT_BYTES:
-            tensor.sha256 = hashlib.sha256(data).digest()
-            weights[tensor.sha256] = data
-        message.constants.append(tensor)
-    return message.SerializeToString(), weights
+    weights = wire.add_constants(message, graph)
+    if message.ByteSize() > wire.MAX_MESSAGE_BYTES:
+        raise Overloaded(f"the ONNX file's graph expands to over the {wire.MAX_MESSAGE_BYTES} bytes of a message")
+    return message.SerializeToString(), {digest: b"".join(wire.chunks(array)) for digest, array in weights.items()}
