@@ -54,8 +54,16 @@ def test_steps_have_their_ops_edges_and_costs(command):
     assert [step["after"] for step in stage["steps"]] == [[], [0], [1]]
     assert (first["inputs"], first["result"], third["outputs"]) == (["x"], "f32[5, 64]", ["y"])
     assert (first["operations"], second["operations"]) == (2 * 5 * 32 * 64, 2 * 5 * 64 * 16)
-    assert first["bytes"] == 4 * (5 * 32 + 32 * 64 + 5 * 64)
+    assert 1 <= first["bytes"] / (4 * (5 * 32 + 32 * 64 + 5 * 64)) < 1.1  # Packing may add a little.
+    assert third["bytes"] == 2 * 4 * 5 * 16
     assert stage["arena_bytes"] == 4 * (5 * 64 + 5 * 16)
+
+
+def test_a_convolution_counts_as_the_direct_sum_whatever_its_method(command, random):
+    text = "(float[1, 64, 26, 26] x) => (y) { y = Conv(x, w) }"
+    onnx.save(onnx_model(text, w=random(64, 64, 3, 3)), "conv.onnx")
+    [stage] = command("explain conv.onnx --json")["executables"][0]["stages"]
+    assert max(step["operations"] for step in stage["steps"]) == 2 * 24 * 24 * 64 * 64 * 9
 
 
 def test_a_profile_has_times_limits_and_listings(command):

@@ -48,4 +48,6 @@ def traffic(tensor: Tensor) -> Size:
     for scalar, count in _evaluations(tensor).items():
         if isinstance(scalar, Load) and not isinstance(scalar.tensor, Private):
             read[scalar.tensor] = read.get(scalar.tensor, 0) + count * scalar.dtype.itemsize
+    if isinstance(tensor, Contraction) and tensor.method:  # Its loads then only say where the packed operand is.
+        read |= {load.tensor: load.tensor.byte_count for load in scalars.loads(tensor.right)}
     return tensor.byte_count + sum(sizes.minimum(operand.byte_count, count) for operand, count in read.items())

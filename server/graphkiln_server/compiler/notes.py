@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from graphkiln.errors import Unimplemented
 from graphkiln.types import DataType
 from graphkiln_kernels.cpu.native import assembly
+from graphkiln_kernels.cpu.winograd import Winograd
 from graphkiln_kernels.ir import costs, text
 from graphkiln_kernels.ir.calls import call_for
 from graphkiln_kernels.ir.program import Program
@@ -58,5 +59,6 @@ def _note(tensor: Tensor) -> KernelNote:
     layout = [f"axes {', '.join(map(str, tensor.order))}"] * (list(tensor.order) != sorted(tensor.order))
     if tensor.layout and tensor.layout.panel_width:
         layout.append(f"panels of {tensor.layout.panel_width}")
-    work = costs.operations(tensor), costs.traffic(tensor)
+    taps = 3 * 3 if isinstance(tensor, Winograd) else 1  # Its depth has only the channels.
+    work = taps * costs.operations(tensor), costs.traffic(tensor)
     return KernelNote(DataType.of(tensor.dtype), tensor.shape, " in ".join(layout), product_type, *work)
