@@ -11,6 +11,7 @@ import functools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,7 +29,7 @@ BLOCK = re.compile(
     r"|^<!-- setup\n(?P<setup>(?s:.*?))^-->$",
     re.MULTILINE,
 )
-COMMAND = re.compile(r"(?:\$ )?graphkiln (\w.*)")
+COMMAND = re.compile(r"graphkiln (\w.*)")
 GRAPHKILN = [sys.executable, "-m", "graphkiln"]
 
 
@@ -79,26 +80,31 @@ def script_of(text):
         if block["setup"] or (block["language"] == "python" and not block["skipped"]):
             lines += block[part].splitlines()
         elif block["language"] in ("sh", "console") and not block["skipped"]:
-            lines += map(as_python, block[part].replace("\\\n", " ").splitlines())
+            prompt = "$ " * (block["language"] == "console")  # Its other lines are output.
+            commands = block[part].replace("\\\n", " ").splitlines()
+            lines += (as_python(line.removeprefix(prompt)) if line.startswith(prompt) else "" for line in commands)
     return "\n".join(lines)
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    write_samples(folder := tmp_path_factory.mktemp("served"))
-    with serving(f"minilm={folder}/model.onnx") as (address, _):
+def samples(tmp_path_factory):
+    write_samples(folder := tmp_path_factory.mktemp("samples"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(samples):
+    with serving(f"minilm={samples}/model.onnx", "--cache-dir", samples / "cache") as (address, _):
         yield address
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_runs(page, server, tmp_path):
-    if page.name in ("models.md", "README.md", "architecture.md"):
-        pytest.skip("its blocks are fragments")
+def test_the_code_runs(page, samples, server, tmp_path):
     script = script_of(page.read_text().replace("localhost:50051", server))
     if script.strip():
-        write_samples(tmp_path)
+        shutil.copytree(samples, tmp_path, dirs_exist_ok=True)
         (file := tmp_path / f"{page.name}.py").write_text(script)
-        # A cache of its own, which a page may clear.
+        # A copy of the server's cache, which a page may clear.
         subprocess.run([sys.executable, file], cwd=tmp_path, check=True, env=wide() | {"GRAPHKILN_CACHE_DIR": "cache"})
 
 
