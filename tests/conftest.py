@@ -1,3 +1,4 @@
+import functools
 import os
 
 import hypothesis
@@ -5,11 +6,29 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
+from graphkiln import ops
 from graphkiln_kernels.cpu.target import TARGETS, runnable_targets
-from support import serving
+from simulator import simulating
+from support import FENCED, serving
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    meaning = "what the `client` fixture compiles for; `simulator` is the GPU engine over tests/simulator"
+    parser.addoption("--engine", choices=["cpu", "gpu", "simulator"], default="cpu", help=meaning)
+
+
+def pytest_collection_modifyitems(config, items):
+    """On another engine, run each test that takes a client, and once rather than for each instruction set."""
+    if config.option.engine != "cpu":
+        kept = {}
+        for item in items:
+            if {"client", "each_target", "gpu"} & {*item.fixturenames} and not item.get_closest_marker("cpu_only"):
+                target = item.callspec.params["each_target"] if "each_target" in item.fixturenames else ""
+                kept.setdefault((item.path, item.originalname, item.name.replace(target, "", 1)), item)
+        items[:] = kept.values()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,23 +38,36 @@ def cache_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def address():
-    with serving() as (address, _):
+def address(pytestconfig):
+    with (simulating if pytestconfig.option.engine == "simulator" else serving)() as (address, _):
         yield address
 
 
 @pytest.fixture(scope="session")
-def client(address):
+def client(address, pytestconfig):
     with gk.connect(address) as client:
+        if (engine := pytestconfig.option.engine) != "cpu":
+            client.compile = functools.partial(client.compile, engine="gpu")
+            try:
+                client.compile(ops.graph(y=-ops.input("x", "f32", [1])))
+            except gk.Unimplemented as error:
+                assert engine == "gpu", error
+                pytest.skip(f"--engine {engine}: {error}")
         yield client
 
 
 @pytest.fixture(scope="session", params=[target.name for target in TARGETS])
 def each_target(request):
     """A client of a server for each instruction set, with guard pages. Three threads divide nothing evenly."""
+    if request.config.option.engine != "cpu":
+        yield request.getfixturevalue("client")
+        return
     if request.param not in runnable_targets():
         pytest.skip(f"this CPU cannot run {request.param}")
-    with serving("--target", request.param, "--threads", 3, fenced=True) as (address, _), gk.connect(address) as client:
+    with (
+        serving("--target", request.param, "--threads", 3, program=FENCED) as (address, _),
+        gk.connect(address) as client,
+    ):
         assert client.describe().target == request.param
         yield client
 

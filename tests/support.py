@@ -16,11 +16,12 @@ from onnx import numpy_helper
 
 import graphkiln as gk
 
+SERVE, FENCED = ["-m", "graphkiln", "serve"], [Path(__file__).with_name("fenced.py")]
+
 
 @contextlib.contextmanager
-def serving(*flags, listen="127.0.0.1:0", environment=None, fenced=False):
+def serving(*flags, listen="127.0.0.1:0", environment=None, program=SERVE):
     """A real `graphkiln serve`. Gives its address and its process."""
-    program = [Path(__file__).with_name("fenced.py")] if fenced else ["-m", "graphkiln", "serve"]
     command = [sys.executable, *program, "--listen", listen, *map(str, flags)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (environment or {})) as process:
         try:

@@ -70,6 +70,7 @@ def residual_convolution(x, weights, residual, pad):
     [((2, 21, 18, 37), 70, 1, 1), ((1, 7, 6, 130), 131, 1, 1), ((1, 30, 27, 96), 80, 2, 0)],
     ids=["large patches", "small patches", "grouped"],
 )
+@pytest.mark.cpu_only
 def test_winograd(each_target, random, shape, outputs, groups, pad):
     x, weights = random(*shape), random(3, 3, shape[3] // groups, outputs)
     expected = convolve(
@@ -180,6 +181,7 @@ def test_functions_are_within_a_few_roundings_everywhere(each_target, operator):
     np.testing.assert_allclose(run_op(each_target, gk.Operator(*operator), x), expected, rtol=5e-7, atol=2e-38)
 
 
+@pytest.mark.cpu_only
 def test_results_have_the_same_bits_on_one_thread_and_on_several(each_target, random):
     block = residual_convolution(random(2, 21, 18, 37), random(3, 3, 37, 70), random(2, 21, 18, 70), 1)
     heads = attention(random, 13, 75)

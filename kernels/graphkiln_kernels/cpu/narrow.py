@@ -74,26 +74,8 @@ def _round_off(bits: Value, count: int) -> Value:
     return (bits + ((1 << count - 1) - 1) + (bits >> count & 1)) >> count
 
 
-class _Format:
-    """A float with a sign, and a range well inside that of f32."""
-
-    def __init__(self, dtype: DType) -> None:
-        facts = storage.facts(dtype)
-        self.sign_place = storage.bit_width(dtype) - 1
-        self.dropped_bits = _FRACTION_BITS - facts.nmant
-        self.least, self.least_normal = float(facts.smallest_subnormal), float(facts.smallest_normal)
-        self.greatest_code = code_of(facts.max, dtype)
-        # What the bits of a normal number gain, from the difference of the two biases.
-        self.offset = code_of(self.least_normal, F32) - (1 << _FRACTION_BITS)
-        # Overflow gives infinity, or failing that NaN, or failing that the greatest value.
-        self.overflow_code, self.nan_code = code_of(math.inf, dtype), code_of(math.nan, dtype)
-        self.has_infinity = math.isinf(dtype.type(math.inf))
-        # Those without it spend its code on NaN.
-        self.has_negative_zero = code_of(-0.0, dtype) != 0
-
-
 def _decode(code: Value, dtype: DType) -> Value:
-    form = _Format(dtype)
+    form = storage.FloatFormat(dtype)
     magnitude = code & (1 << form.sign_place) - 1
     normal = ((magnitude << form.dropped_bits) + form.offset).reinterpret(F32)
     result = select(normal < form.least_normal, magnitude.to(F32) * form.least, normal)
@@ -105,7 +87,7 @@ def _decode(code: Value, dtype: DType) -> Value:
 
 
 def _encode(x: Value, dtype: DType) -> Value:
-    form = _Format(dtype)
+    form = storage.FloatFormat(dtype)
     size = intrinsic("fabs", x)
     # Floats as large as this are as far apart as the subnormals, so the addition does the rounding.
     rounder = constant(form.least * 2**_FRACTION_BITS, F32)

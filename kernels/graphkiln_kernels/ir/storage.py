@@ -76,3 +76,21 @@ def facts(dtype: DType) -> Any:
     """`finfo` or `iinfo`."""
     describe: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
     return describe(dtype)
+
+
+class FloatFormat:
+    """A float with a sign and a range well inside that of f32, as conversions to and from f32 see it."""
+
+    def __init__(self, dtype: DType) -> None:
+        own, single = facts(dtype), np.dtype(np.float32)
+        self.sign_place = bit_width(dtype) - 1
+        self.dropped_bits = facts(single).nmant - own.nmant
+        self.least, self.least_normal = float(own.smallest_subnormal), float(own.smallest_normal)
+        self.greatest_code = code_of(own.max, dtype)
+        # What the bits of a normal number gain, from the difference of the two biases.
+        self.offset = code_of(self.least_normal, single) - (1 << facts(single).nmant)
+        # Overflow gives infinity, or failing that NaN, or failing that the greatest value.
+        self.overflow_code, self.nan_code = code_of(np.inf, dtype), code_of(np.nan, dtype)
+        self.has_infinity = bool(np.isinf(dtype.type(np.inf)))
+        # Those without it spend its code on NaN.
+        self.has_negative_zero = code_of(-0.0, dtype) != 0

@@ -6,6 +6,7 @@ So masks, scales, biases and the softmax itself may be spelled in any way.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
@@ -16,7 +17,7 @@ from graphkiln_kernels.ir.tensors import Attention, Contraction, Map, Private, T
 from .fold import constant_tensors
 
 
-def fuse_attention(program: Program) -> Program:
+def fuse_attention(program: Program, can_attend: Callable[[Attention], bool]) -> Program:
     constants, outputs = constant_tensors(program), set(program.outputs.values())
     # The tensors that only one other reads, as they are after the rewrite.
     private: set[Tensor] = set()
@@ -25,7 +26,8 @@ def fuse_attention(program: Program) -> Program:
         # Constant weights are packed once, which attention would do on every call.
         if isinstance(original, Contraction) and all(x.tensor in constants for x in scalars.loads(original.right)):
             return tensor
-        tensor = (isinstance(tensor, Contraction) and _attention_ending_in(tensor, private)) or tensor
+        if isinstance(tensor, Contraction) and (found := _attention_ending_in(tensor, private)) and can_attend(found):
+            tensor = found
         if len(program.users[original]) == 1 and original not in outputs:
             private.add(tensor)
         return tensor

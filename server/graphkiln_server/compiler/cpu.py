@@ -10,7 +10,7 @@ from graphkiln_kernels.cpu.native import object_code
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir.calls import Call, Source
 from graphkiln_kernels.ir.scalars import DType
-from graphkiln_kernels.ir.tensors import Tensor
+from graphkiln_kernels.ir.tensors import Attention, Tensor
 
 from .backend import Pass
 from .job import Job
@@ -21,6 +21,14 @@ from .packing import pack_operands
 @dataclass(frozen=True)
 class CpuBackend:
     target: Target
+
+    packs_variables = True
+
+    def can_attend(self, attention: Attention) -> bool:
+        return True
+
+    def passes_before_layouts(self, job: Job) -> dict[str, Pass]:
+        return {}
 
     @property
     def left_bytes(self) -> DType:

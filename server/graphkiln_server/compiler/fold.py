@@ -40,7 +40,8 @@ def _uses_symbols(tensor: Tensor) -> bool:
     return any(isinstance(variable, Symbol) for size in tensor.sizes_used for variable in sizes.variables_in(size))
 
 
-def fold_constants(program: Program) -> Program:
+def fold_constants(program: Program, engine: str) -> Program:
+    """Engines round differently, so `engine` is part of each result's name."""
     constants = constant_tensors(program).difference(program.outputs.values())
     definitions: dict[Tensor, Tensor] = {}
     digests: dict[Tensor, bytes] = {}
@@ -56,7 +57,7 @@ def fold_constants(program: Program) -> Program:
             return tensor
         # The recipe names the content, so that equal weights are shared before they are computed.
         call = call_for(original)
-        recipe = [call.name.encode(), *(digests[x] for x in call.arguments[1:] if isinstance(x, Tensor))]
+        recipe = [f"{engine} {call.name}".encode(), *(digests[x] for x in call.arguments[1:] if isinstance(x, Tensor))]
         digests[original] = hashlib.sha256(b"".join(recipe)).digest()
         definitions[original] = with_operands(original, definitions)
         return Folded(

@@ -86,7 +86,7 @@ class Decisions:
                 self.note(child, dataclasses.replace(read, branches=branches), seen)
 
 
-def fuse(program: Program) -> Program:
+def fuse(program: Program, *, packs_variables: bool) -> Program:
     decisions, outputs = Decisions(), set(program.outputs.values())
     constants, statistics = constant_tensors(program), _statistics(program)
     expanded = expansions(program, constants)
@@ -102,7 +102,8 @@ def fuse(program: Program) -> Program:
             if tensor in expanded and all(_can_expand(read) for read in reads.values()):
                 moved = _deeper(reads)
             elif tensor.is_view or not (tensor in outputs or folds):
-                moved = _moved_reads(tensor, reads, tensor in statistics, decisions)
+                is_packed = packs_variables or tensor in constants
+                moved = _moved_reads(tensor, reads, tensor in statistics, is_packed, decisions)
             for (_, _, load), read in (moved or {}).items():
                 body = decisions.inlined[tensor][load] = tensor.body_at(load.position)
                 decisions.members[read.kernel].update(() if tensor.is_view else tensor.origins)
@@ -146,7 +147,7 @@ def _statistics(program: Program) -> set[Tensor]:
     return found
 
 
-def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, decisions: Decisions) -> Reads | None:
+def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, is_packed: bool, decisions: Decisions) -> Reads | None:
     """The reads, as they are once the map is computed in their place. None if it should be stored."""
     if any(sizes.nesting(place) > DEEPEST_ADDRESS for _, _, load in reads for place in load.position):
         return None
@@ -160,7 +161,7 @@ def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, decisions: Decis
     [kernel] = kernels
     if any(read.depth >= DEEPEST_CHAIN for read in reads.values()):
         return None
-    if [read.role for read in reads.values()] == [Role.RIGHT] and not scalars.reduces(tensor.body):
+    if is_packed and [read.role for read in reads.values()] == [Role.RIGHT] and not scalars.reduces(tensor.body):
         return _deeper(reads)  # Packing visits each element once, so it can compute it too.
     if not isinstance(kernel, Map):
         return None

@@ -38,14 +38,17 @@ def passes(backend: Backend, job: Job, donated: frozenset[int]) -> dict[str, Pas
         # Before fusion, which makes its corrections an epilogue.
         "use_integer_products": lambda program: use_integer_products(program, backend.left_bytes),
         "separate_outputs": separate_outputs,  # After merging, which can make two outputs one.
-        "fuse": fuse,
+        "fuse": lambda program: fuse(program, packs_variables=backend.packs_variables),
         "shorten_requantization": shorten_requantization,
         "guard_overflow": guard_overflow,  # After fusion, which turns arithmetic on positions into sizes.
-        "fuse_attention": fuse_attention,  # After fusion has made each softmax one map.
+        # After fusion has made each softmax one map.
+        "fuse_attention": lambda program: fuse_attention(program, backend.can_attend),
         "extend_in_place": lambda program: extend_in_place(program, donated),
+        **backend.passes_before_layouts(job),
         "assign_layouts": lambda program: assign_layouts(program, job.orders),  # Only what reaches memory has one.
         **backend.passes(job),
-        "fold_constants": fold_constants,  # Last, so that weights are packed once.
+        # Last, so that weights are packed once.
+        "fold_constants": lambda program: fold_constants(program, repr(backend)),
     }
 
 

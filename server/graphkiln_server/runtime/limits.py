@@ -41,6 +41,7 @@ class Limits:
     resident_bytes: int = _part_of_memory(50, "Tensors that one session holds, or that all plain calls do")
     stall_seconds: int = _limit(60, "Time that a session may leave a reply unread before it is closed")
     memory_bytes: int = _part_of_memory(80, "All tensors, weights, arenas and compile workers together")
+    gpu_bytes: int = _limit(1024 * GIB, "Tensors, weights and the arena on one GPU, and never over 90% of its memory")
     arena_idle_seconds: int = _limit(10, "Time that an arena or spare pages are kept after they were last needed")
     memory_cache_bytes: int = _limit(GIB, "Executables that are kept in memory though nobody holds them")
     disk_cache_bytes: int = _limit(16 * GIB, "The disk cache")

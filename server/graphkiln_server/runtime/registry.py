@@ -17,7 +17,7 @@ from typing import Any
 import cachetools
 import llvmlite
 
-from graphkiln.errors import Error, InvalidArguments, NotFound, Unimplemented
+from graphkiln.errors import Error, InvalidArguments, NotFound
 from graphkiln_kernels.cpu.target import Target
 
 from ..compiler.cpu import CpuBackend
@@ -30,6 +30,7 @@ from .cpu import CpuEngine
 from .disk import DiskCache
 from .engine import Engine
 from .executable import Executable
+from .gpu.gpus import Gpus
 from .ledger import LEDGER
 from .limits import DEFAULTS, Limits
 from .memory import Buffer, check_tensor
@@ -82,6 +83,7 @@ class Registry:
         self._waiting: cachetools.LRUCache[str, Code] = cachetools.LRUCache(WAITING_CODES)
         self._team: Team | None = None
         self.cpu = CpuEngine(CpuBackend(target), lambda: self.team)
+        self.gpus = Gpus(self, self._disk)
         self._closed = threading.Event()
         LEDGER.caches.append(self._evict)
         threading.Thread(target=self._tend, name="chores", daemon=True).start()
@@ -105,9 +107,7 @@ class Registry:
         return self._team.turns.waiting if self._team else 0
 
     def engine(self, name: str) -> Engine:
-        if name == self.cpu.name:
-            return self.cpu
-        raise Unimplemented("this server has no GPU engine")
+        return self.cpu if name == self.cpu.name else self.gpus.engine(int(name.removeprefix("gpu:")))
 
     def key_of(self, engine: Engine, request: bytes) -> str:
         return hashlib.sha256(self._version + f"{engine.name} {engine.backend}".encode() + request).hexdigest()

@@ -22,6 +22,10 @@ class Health:
     def add_to(self, server: grpc.Server) -> None:
         health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
 
+    def fail(self) -> None:
+        """For good, and liveness too, so that the server is restarted."""
+        self._servicer.enter_graceful_shutdown()
+
     def set_ready(self, ready: bool) -> None:
         statuses = health_pb2.HealthCheckResponse
         for service in _READINESS:

@@ -68,7 +68,7 @@ class Server:
         reflection.add_to(self._server)
         health = Health(self._gate.health)
         health.add_to(self._server)
-        self._set_ready = health.set_ready
+        self._set_ready, self._registry.gpus.on_failure = health.set_ready, health.fail
         if address := self._settings.health_listen:
             self._health_server = grpc.server(ThreadPoolExecutor(thread_name_prefix="probe"), options=OPTIONS)
             health.add_to(self._health_server)

@@ -1,0 +1,80 @@
+"""Recognising weights that can be computed as the keys stream past, however the softmax was spelled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..ir import scalars
+from ..ir.scalars import F32, Apply, Operation, Reduce, Scalar
+from ..ir.tensors import Attention, Private
+from .operations import HALVES
+
+# A tile holds whole queries and whole results.
+MOST_FEATURES = 256
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """A key's weight is `exp(score - shift)`, times its `gates`, times the `factors` that its row shares.
+
+    The shift and the factors may use `peak`, the row's highest score, and `total`, the sum of its exponentials.
+    """
+
+    score: Scalar
+    shift: Scalar
+    gates: list[Scalar]
+    factors: list[Scalar]
+    peak: Reduce
+    total: Reduce
+
+    @staticmethod
+    def of(attention: Attention) -> Softmax | None:
+        features = [*(index.extent for index in attention.scores.depth), attention.shape[-1]]
+        if len(features) != 2 or not all(isinstance(count, int) and 0 < count <= MOST_FEATURES for count in features):
+            return None
+        body, key = _unrounded(attention.weights.body), attention.weights.indices[-1]
+        match scalars.reduces(body):
+            case [Reduce(Operation.MAXIMUM, [first]) as peak, Reduce(Operation.ADD, [second]) as total]:
+                score, term = scalars.substitute(peak.body, {first: key}), scalars.substitute(total.body, {second: key})
+            case _:
+                return None
+        match term:
+            case Apply(Operation.EXP, _, (Apply(Operation.SUBTRACT, _, (found, shift)),)) if found is score:
+                factors = list(_factors(body))
+            case _:
+                return None
+        if term not in factors or key in shift.free or not first.extent == second.extent == key.extent:
+            return None
+        factors.remove(term)
+        gates, shared = ([x for x in factors if (key in x.free) == varies] for varies in (True, False))
+        known = dict.fromkeys((peak, total), scalars.literal(0, F32))
+        streamed = [load for load in scalars.loads(score, *gates) if isinstance(load.tensor, Private)]
+        afterwards = scalars.loads(*(scalars.replace(part, known) for part in (shift, *shared)))
+        if any(map(scalars.reduces, gates)) or any(isinstance(load.tensor, Private) for load in afterwards):
+            return None
+        return Softmax(score, shift, gates, shared, peak, total) if {x.position for x in streamed} == {(key,)} else None
+
+
+def _unrounded(root: Scalar) -> Scalar:
+    """Scores never reach memory, so they need not be rounded to the graph's type between its ops."""
+
+    def rule(scalar: Scalar) -> Scalar | None:
+        match scalar:
+            case Apply(Operation.CAST, wide, (Apply(Operation.CAST, narrow, (exact,)),)):
+                return _unrounded(exact) if narrow in HALVES and wide == exact.dtype == F32 else None
+        return None
+
+    return scalars.rewrite(root, rule)
+
+
+def _factors(scalar: Scalar) -> Iterator[Scalar]:
+    match scalar:
+        case Apply(Operation.MULTIPLY, _, operands):
+            for operand in operands:
+                yield from _factors(operand)
+        case Apply(Operation.DIVIDE, dtype, (dividend, divisor)) if not isinstance(dividend, scalars.Literal):
+            yield from _factors(dividend)
+            yield scalars.apply(Operation.DIVIDE, scalars.literal(1, dtype), divisor)
+        case _:
+            yield scalar

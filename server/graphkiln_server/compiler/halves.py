@@ -1,0 +1,158 @@
+"""Keeping f16 and bf16 narrow in memory and in products, as a GPU's tensor cores want them.
+
+An op widens its inputs and rounds its result, so after fusion many stored f32 tensors hold only narrow values.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from graphkiln.types import FpmathMode
+from graphkiln_kernels.cuda.contraction import Method
+from graphkiln_kernels.cuda.operations import HALVES
+from graphkiln_kernels.ir import scalars, tensors
+from graphkiln_kernels.ir.program import Program
+from graphkiln_kernels.ir.scalars import F32, Apply, DType, Inside, Literal, Load, Operation, Scalar, cast
+from graphkiln_kernels.ir.storage import BF16, F16
+from graphkiln_kernels.ir.tensors import Attention, Contraction, Extension, Map, Private, Tensor
+
+ALLOWED = {FpmathMode.bf16: BF16, FpmathMode.f16: F16, FpmathMode.any: BF16}
+
+
+def keep_halves_narrow(program: Program, mode: FpmathMode) -> Program:
+    program = _store_narrow(program, _holds_halves)
+    program = _rewrite_products(program, _without_widening)
+    if mode is not FpmathMode.strict:
+        rounded: dict[Tensor, Tensor] = {}
+        program = _rewrite_products(program, lambda product: _lowered(product, ALLOWED.get(mode), rounded))
+    users = program.users
+    return _inline_views(_store_narrow(program, lambda tensor: _always_rounded(tensor, users[tensor])))
+
+
+def _narrow(scalar: Scalar) -> Scalar | None:
+    """The narrow expression that `scalar` only widens."""
+    match scalar:
+        case Apply(Operation.CAST, dtype, (operand,)) if dtype == F32 and operand.dtype in HALVES:
+            return operand
+        case Inside(bounds, value, Literal() as fill) if (inner := _narrow(value)) is not None:
+            narrow_fill = cast(fill, inner.dtype)
+            return scalars.inside(bounds, inner, narrow_fill) if cast(narrow_fill, F32) is fill else None
+    return None
+
+
+def _result(tensor: Tensor) -> Scalar | None:
+    """What an f32 tensor stores, if it could store something else."""
+    product = tensor.mixture if isinstance(tensor, Attention) else tensor
+    if tensor.dtype != F32 or isinstance(tensor, Extension):
+        return None
+    return product.epilogue if isinstance(product, Contraction) else product.body if isinstance(product, Map) else None
+
+
+def _with_result(tensor: Tensor, result: Scalar) -> Tensor:
+    if isinstance(tensor, Attention):
+        mixture = dataclasses.replace(tensor.mixture, dtype=result.dtype, epilogue=result)
+        return dataclasses.replace(tensor, dtype=result.dtype, mixture=mixture)
+    field = "epilogue" if isinstance(tensor, Contraction) else "body"
+    return tensor.as_kind(type(tensor), dtype=result.dtype, **{field: result})
+
+
+def _holds_halves(tensor: Tensor) -> DType | None:
+    narrow = (result := _result(tensor)) and _narrow(result)
+    return narrow.dtype if narrow else None
+
+
+def _always_rounded(tensor: Tensor, users: list[Tensor]) -> DType | None:
+    """The narrow type that every reader rounds the tensor to before anything else."""
+    found: set[DType | None] = set()
+    for user in users if _result(tensor) else ():
+        found |= {None for root in user.expressions if isinstance(root, Load) and root.tensor is tensor}
+        for parent in scalars.walk(*user.expressions):
+            if any(isinstance(child, Load) and child.tensor is tensor for child in parent.children):
+                is_cast = isinstance(parent, Apply) and parent.operation is Operation.CAST
+                found.add(parent.dtype if is_cast and parent.dtype in HALVES else None)
+    return found.pop() if len(found) == 1 else None
+
+
+def _replace_loads(
+    program: Program, replace: Callable[[Tensor, Tensor], Tensor], read: Callable[[Load, Tensor], Scalar]
+) -> Program:
+    """Replace each tensor by `replace(original, current)`, and each load of it by `read(load, replacement)`."""
+    homes: dict[Tensor, Tensor] = {}
+
+    def redirect(load: Load) -> Scalar | None:
+        return read(load, homes[load.tensor]) if load.tensor in homes else None
+
+    outputs = set(program.outputs.values())
+    for tensor in program.tensors:
+        is_stale = any(homes[operand] is not operand or _is_view(operand) for operand in tensor.operands)
+        current = tensor.rewritten(lambda root: scalars.rewrite_loads(root, redirect)) if is_stale else tensor
+        homes[tensor] = current if tensor in outputs else replace(tensor, current)
+    return dataclasses.replace(program, outputs={port: homes[tensor] for port, tensor in program.outputs.items()})
+
+
+def _store_narrow(program: Program, choose: Callable[[Tensor], DType | None]) -> Program:
+    def replace(original: Tensor, tensor: Tensor) -> Tensor:
+        if (dtype := choose(original)) is None or (result := _result(tensor)) is None:
+            return tensor
+        narrow = _narrow(result)
+        return _with_result(tensor, narrow if narrow and narrow.dtype == dtype else cast(result, dtype))
+
+    return _replace_loads(program, replace, lambda load, home: cast(Load(home, load.position), load.dtype))
+
+
+def _is_view(tensor: Tensor) -> bool:
+    return type(tensor) is Map and tensor.dtype in HALVES and isinstance(tensor.body, Load) and not tensor.layout
+
+
+def _inline_views(program: Program) -> Program:
+    """What was only a conversion is now only a copy."""
+
+    def read(load: Load, home: Tensor) -> Scalar:
+        return home.body_at(load.position) if isinstance(home, Map) and _is_view(home) else Load(home, load.position)
+
+    return _replace_loads(program, lambda _, tensor: tensor, read)
+
+
+def _rewrite_products(program: Program, rewrite: Callable[[Contraction], Contraction]) -> Program:
+    def rule(_: Tensor, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, Attention):
+            return dataclasses.replace(tensor, scores=rewrite(tensor.scores), mixture=rewrite(tensor.mixture))
+        return rewrite(tensor) if isinstance(tensor, Contraction) else tensor
+
+    return program.rewritten(rule)
+
+
+def _without_widening(product: Contraction) -> Contraction:
+    right = _narrow(product.right) or product.right
+    return dataclasses.replace(
+        product, left=_in_type(product.left, right.dtype) or _narrow(product.left) or product.left, right=right
+    )
+
+
+def _in_type(left: Scalar, dtype: DType) -> Scalar | None:
+    """Attention's weights are in no tensor, so they take the type of the values at no cost."""
+    return cast(left, dtype) if any(isinstance(load.tensor, Private) for load in scalars.loads(left)) else None
+
+
+def _lowered(product: Contraction, dtype: DType | None, rounded: dict[Tensor, Tensor]) -> Contraction:
+    """With its f32 operands rounded to `dtype`, or else to tf32."""
+    if F32 not in (product.left.dtype, product.right.dtype):
+        return product
+    if dtype is None or not {product.left.dtype, product.right.dtype} <= {F32, dtype}:
+        return dataclasses.replace(product, method=Method.TF32)
+
+    def round_left(left: Scalar) -> Scalar:
+        # In a tensor of its own, so that the product can load it straight into the tensor cores.
+        match left:
+            case Inside(bounds, value, fill):
+                return scalars.inside(bounds, round_left(value), cast(fill, dtype))
+            case Load(source, position) if source.dtype == F32 and not isinstance(source, Private):
+                if source not in rounded:
+                    rounded[source] = tensors.compute(
+                        source.shape, lambda at: cast(Load(source, at), dtype), origins=product.origins
+                    )
+                return Load(rounded[source], position)
+        return cast(left, dtype)
+
+    return dataclasses.replace(product, left=round_left(product.left), right=cast(product.right, dtype))

@@ -1,0 +1,79 @@
+"""The server's GPUs. Nothing of CUDA is imported, and no device is touched, until somebody asks."""
+
+from __future__ import annotations
+
+import importlib.util
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from graphkiln.errors import Internal, InvalidArguments, Unimplemented
+
+from ..disk import DiskCache
+from ..engine import Engine
+
+if TYPE_CHECKING:
+    from ..registry import Registry
+    from .device import Description
+
+# The first with bf16 and tf32 tensor cores, and asynchronous copies.
+LEAST_CAPABILITY = 80
+
+
+def _find() -> list[Description]:
+    for module in ("triton", "cuda", "cuda.bindings"):
+        if not importlib.util.find_spec(module):
+            raise Unimplemented("the GPU engine is not installed on this server: pip install 'graphkiln[cuda]'")
+    from .device import Description, count_devices  # noqa: PLC0415
+
+    if not (count := count_devices()):
+        raise Unimplemented("the GPU engine needs an NVIDIA GPU, and this server's driver finds none")
+    return [Description(number) for number in range(count)]
+
+
+class Gpus:
+    def __init__(self, registry: Registry, disk: DiskCache) -> None:
+        self._registry, self._disk = registry, disk
+        self.on_failure: Callable[[], None] = lambda: None  # After this, only a new process can use that GPU.
+        self._lock = threading.RLock()
+        self._started: dict[int, Engine] = {}
+        self._checked: dict[int, Engine] = {}
+        self._refusals: dict[int, str] = {}
+
+    def describe(self) -> list[Description]:
+        try:
+            return _find()
+        except Unimplemented:
+            return []
+
+    def engine(self, number: int) -> Engine:
+        if engine := self._checked.get(number):
+            return engine
+        with self._lock:
+            if number in self._refusals:
+                raise Internal(self._refusals[number])
+            # The check's own executable asks for the engine, when it is read from the disk.
+            return self._started.get(number) or self._start(number)
+
+    def _start(self, number: int) -> Engine:
+        if number >= len(found := _find()):
+            raise InvalidArguments(f"there is no GPU {number}: this server has {len(found)}, counted from 0")
+        if (capability := found[number].target.capability) < LEAST_CAPABILITY:
+            raise Unimplemented(
+                f"GPU {number} is sm_{capability}, and the GPU engine needs sm_{LEAST_CAPABILITY} or later"
+            )
+        from .check import check_engine  # noqa: PLC0415
+        from .device import Device  # noqa: PLC0415
+        from .engine import GpuEngine  # noqa: PLC0415
+
+        engine = GpuEngine(Device(found[number], lambda: self.on_failure()), self._disk, self._registry.key_of)
+        self._started[number] = engine
+        try:
+            check_engine(engine, self._registry)
+        except BaseException as error:
+            del self._started[number]
+            if isinstance(error, Internal):  # Anything else, such as a lack of memory, may pass.
+                self._refusals[number] = str(error)
+            raise
+        self._checked[number] = engine
+        return engine
