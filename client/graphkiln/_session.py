@@ -96,9 +96,9 @@ class Session:
         self, request: SessionRequest, chunks: Iterable[Chunk], inbox: Inbox, waiter: Waiter
     ) -> SessionResponse | Exception | None:
         """Returns the reply if it comes early, as a refusal does."""
-        reply: SessionResponse | Exception | None
         for count, chunk in enumerate(chunks):
-            if count >= CHUNKS_IN_FLIGHT and (reply := await waiter.take(inbox)) is not None:
+            reply = await waiter.take(inbox) if count >= CHUNKS_IN_FLIGHT else None
+            if isinstance(reply, SessionResponse | Exception):
                 return reply
             self.stream.send(SessionRequest(id=request.id) if count else request, chunk, inbox)
         return None
