@@ -6,14 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from ..ir import sizes
 from ..ir.ordering import Scatter
+from ..ir.scalars import S64
 from ..ir.sizes import Index, Size
-from .control import loop, when
+from .control import Variable, loop, pieces, when
 from .functions import OPERATIONS
 from .kernel import TEAM_SIZE, Kernel
 from .maps import UNIT_ELEMENTS
 from .rows import RowUnits
 from .scope import Scope
-from .values import Pointer
+from .values import Pointer, lift
+
+SIFTED_AT_ONCE = 512
+# The registers of a slice that share the work of finding where it comes from.
+REGISTERS = 4
 
 
 def emit_scatter(tensor: Scatter, kernel: Kernel) -> Size:
@@ -32,7 +37,7 @@ def emit_scatter(tensor: Scatter, kernel: Kernel) -> Size:
         with when(scope.all_nonnegative([step.extent - 1 - index for index, step in rows])):
             for index, step in rows:
                 scope = scope.bind(step, scope.size(index))
-            _apply_updates(tensor, scope, kernel.result, first, count)
+            _apply_updates(tensor, scope, kernel, first, count)
     return units.count
 
 
@@ -51,19 +56,27 @@ def _copy_base(tensor: Scatter, scope: Scope, result: Pointer, first: Size, coun
             copy(vector)
 
 
-def _apply_updates(tensor: Scatter, scope: Scope, result: Pointer, first: Size, count: Size) -> None:
+def _apply_updates(tensor: Scatter, scope: Scope, kernel: Kernel, first: Size, count: Size) -> None:
     along, steps = tensor.indices[tensor.axis], tensor.steps[tensor.axis :]
     offset = tensor.offset((*tensor.steps[: tensor.axis], along, *steps[1:]))
     # The last steps that share one target move a whole slice, in vectors.
-    single = 1 + max((number for number, step in enumerate(steps) if step in tensor.target.free), default=0)
-    with scope.loops(steps[:single]) as outer:
-        target = outer.evaluate(tensor.target)
-        with when((target >= outer.size(first)) & (target < outer.size(first + count))):
-            for inner in _vectors(outer.bind(along, target), steps[single:]):
+    last = max((number for number, step in enumerate(steps) if step in tensor.target.free), default=0)
+    places, targets = (kernel.scratch(S64, SIFTED_AT_ONCE) for _ in range(2))
+    with scope.loops(steps[:last]) as outer, pieces(outer.size(steps[last].extent), SIFTED_AT_ONCE) as piece:
+        # Those that land in this part are listed first, as a branch for each could not be predicted.
+        landed, low, high = Variable(lift(0)), outer.size(first), outer.size(first + count)
+        with loop(piece.first + piece.length, start=piece.first) as place:
+            target = outer.bind(steps[last], place).evaluate(tensor.target)
+            places[landed.value], targets[landed.value] = place, target
+            landed.value += ((target >= low) & (target < high)).to(S64)
+        with loop(landed.value) as number:
+            for inner in _vectors(
+                outer.bind(steps[last], places[number]).bind(along, targets[number]), steps[last + 1 :]
+            ):
                 value = inner.evaluate(tensor.update)
                 if tensor.operation:
-                    value = OPERATIONS[tensor.operation](inner.read(result, offset), value)
-                inner.write(result, offset, value)
+                    value = OPERATIONS[tensor.operation](inner.read(kernel.result, offset), value)
+                inner.write(kernel.result, offset, value)
 
 
 def _vectors(scope: Scope, indices: Sequence[Index]) -> Iterator[Scope]:
@@ -72,4 +85,4 @@ def _vectors(scope: Scope, indices: Sequence[Index]) -> Iterator[Scope]:
         yield scope
         return
     with scope.loops(indices[:-1]) as outer:
-        yield from outer.vectors(indices[-1], indices[-1].extent)
+        yield from outer.wide_vectors(indices[-1], indices[-1].extent, REGISTERS)
