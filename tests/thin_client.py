@@ -22,8 +22,8 @@ def refusal(call, *arguments):
 
 assert not any(map(importlib.util.find_spec, ["llvmlite", "onnx", "graphkiln_server", "rich"]))
 assert (importlib.resources.files(gk) / "py.typed").is_file()
-assert "pip install graphkiln" in refusal(gk.connect)
-assert "graphkiln-client[onnx]" in refusal(gk.load, "model.onnx")
+assert "install the whole of graphkiln" in refusal(gk.connect)
+assert "pip install onnx" in refusal(gk.load, "model.onnx")
 
 random = np.random.default_rng(0)
 weights, batch = random.standard_normal((300, 40), np.float32), random.standard_normal((9000, 300), np.float32)

@@ -25,7 +25,7 @@ def server_command(arguments: Sequence[str], module: str = SERVER_PACKAGE) -> li
     if importlib.util.find_spec(SERVER_PACKAGE) is None:
         raise Unavailable(
             "only graphkiln's client is installed here: give the address of a running server, "
-            "or `pip install graphkiln` (Linux, Python 3.11 or newer) to have a server too"
+            "or install the whole of graphkiln with `pip install .` in its repository (Linux, Python 3.11 or newer)"
         )
     # -P keeps files in the working directory from standing in for the server's modules.
     return [sys.executable, "-P", "-m", module, *arguments]

@@ -47,17 +47,8 @@ class Handle:
     __del__ = release
 
 
-def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return np.asarray(array).reshape(-1).view(np.uint8).data
-
-
 def chunks_of(array: NDArray[Any], advance: Callable[[int], None] | None = None) -> Iterator[Chunk]:
-    """At least one. They are views, where the array is laid out as it travels."""
-    pieces: Iterator[Chunk] = wire.chunks(array)
-    if array.size and array.flags.c_contiguous and array.dtype == array.dtype.newbyteorder("<"):
-        data = _bytes_of(array)
-        pieces = (data[start : start + wire.CHUNK_BYTES] for start in range(0, len(data), wire.CHUNK_BYTES))
-    for piece in pieces:
+    for piece in wire.chunks(array):
         yield piece
         if advance:
             advance(len(piece))
@@ -85,14 +76,14 @@ async def upload(
 async def download(handle: Handle, waiter: Waiter, array: NDArray[Any] | None = None) -> NDArray[Any]:
     """Straight into a new array, or into the given one, which must be dense and row-major."""
     array = np.empty(handle.shape, handle.dtype) if array is None else array
-    await _download_bytes(DownloadRequest(handle=handle.number), handle.session, waiter, _bytes_of(array))
+    await _download_bytes(DownloadRequest(handle=handle.number), handle.session, waiter, wire.bytes_of(array))
     return array
 
 
 async def download_strided(handle: Handle, waiter: Waiter, strides: Sequence[int]) -> NDArray[Any]:
     array = zeros(handle.dtype, handle.shape, strides)
     request = DownloadRequest(handle=handle.number, strides=strides)
-    await _download_bytes(request, handle.session, waiter, _bytes_of(np.asarray(array.base)))
+    await _download_bytes(request, handle.session, waiter, wire.bytes_of(np.asarray(array.base)))
     return array
 
 

@@ -34,11 +34,19 @@ def byte_count(dtype: DataType, shape: Sequence[int], steps: Sequence[int] = ())
     return (strides.element_count(shape, steps) if steps else math.prod(shape)) * dtype.numpy.itemsize
 
 
-def chunks(array: NDArray[Any]) -> Iterator[bytes]:
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """A view of an array that is dense and row-major."""
+    return np.asarray(array).reshape(-1).view(np.uint8).data
+
+
+def chunks(array: NDArray[Any]) -> Iterator[bytes | memoryview]:
     """An array's bytes in row-major order, at least one piece. Whatever its strides, it is never copied whole."""
     native = array.dtype.newbyteorder("<")
     if array.nbytes <= CHUNK_BYTES:
         yield array.astype(native, copy=False).tobytes()
+    elif array.flags.c_contiguous and array.dtype == native:
+        data = bytes_of(array)
+        yield from (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
     elif array[0].nbytes > CHUNK_BYTES:
         for part in array:
             yield from chunks(part)

@@ -33,7 +33,7 @@ def load(
         if isinstance(given, Path) and given.suffix.lower() == ".json":
             return onednn_json.read(given)
         if importlib.util.find_spec("onnx") is None:
-            raise Unimplemented("reading an ONNX model needs the onnx package: pip install 'graphkiln-client[onnx]'")
+            raise Unimplemented("reading an ONNX model needs the onnx package: `pip install onnx`")
         from . import onnx_file  # noqa: PLC0415 - onnx takes longer to import than all the rest
 
         return onnx_file.read(given, None if folder is None else Path(folder), overridable)
