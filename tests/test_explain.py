@@ -66,11 +66,14 @@ def test_a_convolution_counts_as_the_direct_sum_whatever_its_method(command, ran
     assert max(step["operations"] for step in stage["steps"]) == 2 * 24 * 24 * 64 * 64 * 9
 
 
-def test_a_profile_has_times_limits_and_listings(command):
+def test_a_profile_has_times_limits_and_listings(command, random):
+    text = "(uint8[batch, 32] x) => (y) { a = MatMulInteger(x, w) b = Cast<to=1>(a) c = MatMul(b, v) y = Softmax(c) }"
+    onnx.save(onnx_model(text, w=np.ones((32, 64), np.int8), v=random(64, 16)), "layers.onnx")
     report = command("explain layers.onnx --profile --ir --assembly --json --html page.html")
     [stage] = report["executables"][0]["stages"]
     assert all(step["seconds"] > 0 for step in stage["steps"])
     assert all(limit > 0 for limit in report["limits"].values())
+    assert [step["peak"] for step in stage["steps"]] == [report["limits"][name] for name in ("int8", "f32", "f32")]
     assert {"lower", "fuse"} <= stage["ir"].keys()
     assert all(f"{step['kernel']}:" in stage["assembly"][step["kernel"]] for step in stage["steps"])
     assert Path("page.html").read_text().count('href="#step-') == 3

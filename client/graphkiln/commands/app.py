@@ -1,7 +1,7 @@
 """The commands and their flags. Each imports its work only when it runs, so that the others start quickly."""
 # ruff: noqa: PLC0415
 
-import importlib.metadata
+import contextlib
 import os
 from pathlib import Path
 from typing import Annotated
@@ -36,8 +36,11 @@ Inputs = Annotated[
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        [name, *_] = importlib.metadata.packages_distributions().get("graphkiln", ["graphkiln"])
-        print(name, importlib.metadata.version(name))
+        import importlib.metadata
+
+        for name in ("graphkiln", "graphkiln-client"):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                print(name, importlib.metadata.version(name))
         raise typer.Exit
 
 

@@ -55,7 +55,7 @@ def take_notes(job: bytes, example: Example | None, backend: Backend, with_ir: b
 
 def _note(tensor: Tensor) -> KernelNote:
     product = tensor.scores if isinstance(tensor, Attention) else tensor
-    product_type = DataType.of(product.right.dtype) if isinstance(product, Contraction) else DataType.undef
+    product_type = DataType.of(product.left.dtype) if isinstance(product, Contraction) else DataType.undef
     layout = [f"axes {', '.join(map(str, tensor.order))}"] * (list(tensor.order) != sorted(tensor.order))
     if tensor.layout and tensor.layout.panel_width:
         layout.append(f"panels of {tensor.layout.panel_width}")
