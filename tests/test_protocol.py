@@ -154,3 +154,42 @@ def test_what_is_not_an_onnx_file_is_refused(call):
     ]:
         assert message in refusal(call, "Compile", request)[2]
     call("Free", service.FreeRequest(handles=[floats]))
+
+
+def test_bytes_come_and_go_with_any_strides(call):
+    shape, memory = graph.Shape(dims=[graph.Dim(size=2), graph.Dim(size=3)]), -np.arange(16, dtype=np.float32)
+    src, dst = (
+        graph.LogicalTensor(id=number, data_type=F32, shape=shape, layout_type="LAYOUT_TYPE_STRIDED", strides=strides)
+        for number, strides in enumerate([[3, 1], [1, 3]])
+    )
+    absolute = graph.Graph(ops=[graph.Op(op_kind=graph.OP_KIND_ABS, inputs=[src], outputs=[dst])])
+    compiled = call("Compile", service.CompileRequest(graph=absolute)).compiled
+
+    def strided(strides, count=0):
+        return graph.Tensor(data_type=F32, dims=[2, 3], strides=strides, data=memory[:count].tobytes())
+
+    def execution(given, **options):
+        return service.ExecuteRequest(executable_id=compiled.id, inputs=[given], **options)
+
+    def numbers(data):
+        return np.frombuffer(data, np.float32).tolist()
+
+    for strides, count, expected in [
+        ([8, 2], 16, [0, 2, 4, 8, 10, 12]),
+        ([1, 2], 6, [0, 2, 4, 1, 3, 5]),
+        ([0, 1], 3, [0, 1, 2] * 2),
+    ]:
+        assert numbers(call("Execute", execution(strided(strides, count))).outputs[0].data) == expected
+    [result] = call("Execute", execution(strided([3, 1], 6), strided=True)).outputs
+    assert (result.strides, numbers(result.data)) == ([1, 3], [0, 3, 0, 1, 4, 0, 2, 5, 0])
+
+    handle = call("Upload", service.UploadRequest(tensor=strided([8, 2]), chunk=memory.tobytes())).tensor.handle
+    [reply] = call("Download", service.DownloadRequest(handle=handle, strides=[4, 1]))
+    assert numbers(reply.chunk) == [0, -2, -4, 0, -8, -10, -12, 0]
+    for strides in ([1, 1], [3], [-3, 1]):
+        assert (
+            refusal(call, "Download", service.DownloadRequest(handle=handle, strides=strides))[0] == "INVALID_ARGUMENT"
+        )
+    for wrong in (strided([8, 2], 13), strided([1 << 62, 1], 6), strided([1], 6), strided([-1, 1], 6)):
+        assert refusal(call, "Execute", execution(wrong))[0] == "INVALID_ARGUMENT"
+    call("Free", service.FreeRequest(handles=[handle]))

@@ -55,6 +55,12 @@ class BaseExecutable:
         """The memory that its constants take on the server, as they are packed."""
         return self._source.latest.compiled.constant_bytes
 
+    @property
+    def inplace_ports(self) -> list[tuple[PortKey, PortKey]]:
+        """Pairs of an input and an output that share memory, if the one is donated and the other stored into it."""
+        pairs = sorted(self._source.latest.compiled.inplace_ports.items())
+        return [(self.query_logical_tensor(x).key, self.query_logical_tensor(y).key) for x, y in pairs]
+
     def query_logical_tensor(self, port: PortKey) -> LogicalTensor:
         """A port's resolved description, by its name or its id."""
         for tensor in (*self.inputs.values(), *self.outputs.values()):

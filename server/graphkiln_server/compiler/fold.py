@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from dataclasses import dataclass
 
 from graphkiln_kernels.ir import scalars, sizes
 from graphkiln_kernels.ir.calls import call_for
@@ -14,9 +15,14 @@ from graphkiln_kernels.ir.tensors import Computed, Constant, Folded, Input, Map,
 LARGEST_FREE_EXPANSION = 1 << 16
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SteadyInput(Input):
+    """An input whose caller says that it is constant. The passes treat it so, but its data comes with each call."""
+
+
 def constant_tensors(program: Program) -> set[Tensor]:
-    """Those that depend on no input's data or size."""
-    found: set[Tensor] = set()
+    """Those that depend on no varying input's data or size."""
+    found: set[Tensor] = {tensor for tensor in program.tensors if isinstance(tensor, SteadyInput)}
     for tensor in program.tensors:
         if not isinstance(tensor, Input) and found.issuperset(tensor.operands) and not _uses_symbols(tensor):
             found.add(tensor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -11,12 +12,15 @@ from typing import TypeAlias
 from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidShape
 from graphkiln.graph import Graph, LogicalTensor, Op
 from graphkiln.strides import Order, overlaps
-from graphkiln.types import DataType, FpmathMode, LayoutType, OpKind
+from graphkiln.types import DataType, FpmathMode, LayoutType, OpKind, PropertyType
 from graphkiln_kernels.ir.sizes import Shape, Size, Symbol, Symbolic
 
 from ..ops.library.context import Question
 from .ports import asked_order
 from .structure import Structure, analyze, blaming, refuse_unsupported
+
+# A smaller constant input is cheap to pack, and is likely to come anew in each request.
+FEWEST_STEADY_ELEMENTS = 4096
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Shaped:
 
     dtype: DataType
     shape: Shape
+    is_steady: bool = False  # Whether what follows from it alone is worth keeping between calls.
 
 
 @dataclass(frozen=True)
@@ -174,4 +179,6 @@ def _variable(port: LogicalTensor, symbols: dict[object, Symbol]) -> Source:
         name = dim if dim and dim.isidentifier() and len(dim) <= 64 else f"?{len(symbols)}"
         return symbols.setdefault(dim or (port.id, axis), Symbol(name))
 
-    return Shaped(port.dtype, tuple(map(size, range(len(port.shape)), port.shape)))
+    is_large = math.prod(port.known_shape or ()) >= FEWEST_STEADY_ELEMENTS
+    shape = tuple(map(size, range(len(port.shape)), port.shape))
+    return Shaped(port.dtype, shape, is_large and port.property_type is PropertyType.constant)

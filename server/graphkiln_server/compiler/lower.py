@@ -19,6 +19,7 @@ from ..ops.library.context import Context, Facts, NeedsExampleError, lowering, s
 from ..ops.library.control import Call, Inline
 from ..ops.library.staging import BlockedError
 from ..ops.library.tensor import Tensor, check_shape
+from .fold import SteadyInput
 from .job import Bound, Example, Job, Listed, Observed, Shaped, Source
 from .structure import blaming, first_output, reads, refuse_unsupported
 
@@ -79,7 +80,8 @@ def _source(number: int, source: Source, example: Example | None, facts: Facts) 
     if example and facts.example is not None:
         pairs = zip(source.shape, example.shapes[number][1], strict=True)
         facts.example |= {size: value for size, value in pairs if isinstance(size, Symbol)}
-    return Tensor(tensors.Input(dtype=source.dtype.numpy, shape=source.shape, port=number))
+    kind = SteadyInput if source.is_steady else tensors.Input
+    return Tensor(kind(dtype=source.dtype.numpy, shape=source.shape, port=number))
 
 
 def _likely_shape(number: int, hint: Shape, seen: tuple[int, ...], values: dict[Symbolic, int]) -> Shape:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from graphkiln.strides import Order
@@ -78,6 +79,15 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Preparation:
+    """It runs when any of some inputs is new. Its ports are those, then its results."""
+
+    inputs: tuple[int, ...]
+    byte_counts: tuple[int, ...]
+    stage: Stage
+
+
+@dataclass(frozen=True)
 class Repeat:
     """A loop, over tensors that are named by id."""
 
@@ -98,9 +108,11 @@ class Plan:
     guards: tuple[Guard, ...]
     setup: Stage  # Runs once. Its ports are the `folded` constants.
     folded: tuple[Blob, ...]
-    main: Stage  # Its ports are the inputs, then the outputs.
+    main: Stage  # Its ports are the inputs, the outputs, and then what is prepared.
     loops: tuple[Repeat, ...]  # These run after it,
     sequel: bytes | None  # and then this pickled job does.
+    preparation: Preparation | None = None
+    overwritable: Mapping[int, int] = field(default_factory=dict)  # By output: an input whose buffer may be its own.
     independent_rows: bool = False  # Whether calls may be joined along the first axis of every port.
 
     @functools.cached_property
@@ -114,4 +126,5 @@ class Plan:
     @property
     def kept_constants(self) -> list[Blob]:
         """What the executable holds on to, besides the plan."""
-        return list({blob.digest: blob for blob in self.main.constants if blob.data is None}.values())
+        blobs = (*self.main.constants, *(self.preparation.stage.constants if self.preparation else ()))
+        return list({blob.digest: blob for blob in blobs if blob.data is None}.values())

@@ -7,14 +7,16 @@ from collections.abc import Mapping, Sequence
 from graphkiln.types import DataType
 from graphkiln_kernels.ir import access, scalars, sizes
 from graphkiln_kernels.ir.calls import Argument, Source, call_for
-from graphkiln_kernels.ir.program import in_order
+from graphkiln_kernels.ir.program import ENTROPY_PORT, Program, in_order
 from graphkiln_kernels.ir.recurrence import Slice
 from graphkiln_kernels.ir.scalars import Fault, Load
 from graphkiln_kernels.ir.sizes import Size, Symbol
-from graphkiln_kernels.ir.tensors import Computed, Constant, Contraction, Extension, Folded, Map, Tensor
+from graphkiln_kernels.ir.tensors import Computed, Constant, Contraction, Extension, Folded, Input, Map, Tensor
 
 from .backend import Backend
-from .plan import Blob, Cycle, Plan, Port, Stage, Step
+from .fold import SteadyInput
+from .plan import Blob, Cycle, Plan, Port, Preparation, Stage, Step
+from .preparation import set_aside
 from .rounds import gather_loops
 from .stages import Cut
 
@@ -23,9 +25,9 @@ TYPICAL_SIZE = 64
 
 
 def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[Plan, dict[str, str]]:
-    program = cut.program
+    program, prepared = set_aside(cut.program)
     sources: dict[str, Source] = {}
-    folded = {tensor.digest: tensor for tensor in program.tensors if isinstance(tensor, Folded)}
+    folded = {tensor.digest: tensor for tensor in cut.program.tensors if isinstance(tensor, Folded)}
     plan = Plan(
         symbols=symbols,
         inputs=tuple(_port(tensor.port, tensor) for tensor in program.inputs),
@@ -34,12 +36,37 @@ def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[P
         guards=program.guards,
         setup=_stage([], [tensor.definition for tensor in folded.values()], sources, backend),
         folded=tuple(map(_blob, folded.values())),
-        main=_stage(program.inputs, list(program.outputs.values()), sources, backend),
+        main=_stage(program.inputs, list(program.outputs.values()), sources, backend, list(prepared)),
         loops=cut.loops,
         sequel=cut.sequel,
+        preparation=_preparation(list(prepared.values()), sources, backend) if prepared else None,
+        overwritable={} if cut.sequel else _overwritable(program),
     )
     routines = {name: name for source in sources.values() for name in source.routines}
     return plan, routines | {name: source.text for name, source in sources.items()}
+
+
+def _preparation(results: Sequence[Tensor], sources: dict[str, Source], backend: Backend) -> Preparation:
+    inputs = [tensor for tensor in in_order(results) if isinstance(tensor, Input)]
+    byte_counts = tuple(sizes.estimate(tensor.byte_count) for tensor in results)
+    return Preparation(tuple(x.port for x in inputs), byte_counts, _stage(inputs, results, sources, backend))
+
+
+def _overwritable(program: Program) -> dict[int, int]:
+    """For each output that has one: an input just like it, which is read last by the kernel that writes it."""
+    work, loops = gather_loops([tensor for tensor in program.tensors if isinstance(tensor, Computed)])
+    last_reader = {operand: tensor for tensor in work for operand in tensor.operands}
+    free = {x for x in program.inputs if x.port != ENTROPY_PORT and not isinstance(x, SteadyInput)}
+    found = {}
+    for port, output in () if loops else program.outputs.items():
+        writer = _reshaped_source(output) or output
+        for x in (x for x in writer.operands if x in free and last_reader[x] is writer):
+            alike = (x.dtype, x.shape, x.order) == (output.dtype, output.shape, output.order)
+            if isinstance(x, Input) and alike and not isinstance(output, Extension) and _can_overwrite(writer, x):
+                found[port] = x.port
+                free.remove(x)
+                break
+    return found
 
 
 def _port(number: int, tensor: Tensor) -> Port:
@@ -52,8 +79,14 @@ def _blob(constant: Constant) -> Blob:
     return Blob(constant.digest, sizes.estimate(constant.byte_count), constant.data)
 
 
-def _stage(inputs: Sequence[Tensor], outputs: Sequence[Tensor], sources: dict[str, Source], backend: Backend) -> Stage:
-    slots: dict[Tensor, int] = {tensor: slot for slot, tensor in enumerate([*inputs, *outputs])}
+def _stage(
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    sources: dict[str, Source],
+    backend: Backend,
+    prepared: Sequence[Tensor] = (),
+) -> Stage:
+    slots: dict[Tensor, int] = {tensor: slot for slot, tensor in enumerate([*inputs, *outputs, *prepared])}
     port_count, everything = len(slots), in_order(outputs)
     work, loops = gather_loops([tensor for tensor in everything if isinstance(tensor, Computed)])
     for output in outputs:

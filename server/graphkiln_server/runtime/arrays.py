@@ -41,6 +41,7 @@ class Array(NamedTuple):
     buffer: Buffer
     order: Order = ()
     room: Room | None = None
+    is_spare: bool = False  # Whether it was given to one call to overwrite, which nothing else can see.
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
@@ -61,7 +62,9 @@ class Array(NamedTuple):
         return strides.view(buffer.bytes, bits, self.shape, steps or strides.dense_strides(self.shape, self.order))
 
     def with_strides(self, steps: Sequence[int]) -> Buffer:
-        """As a caller's memory, with zeros in any gaps."""
+        """As a caller's memory, with zeros in any gaps. No steps means row-major."""
+        if not steps:
+            return self.in_order().buffer
         count = strides.element_count(self.shape, steps) * self.dtype.numpy.itemsize
         if strides.is_dense(self.shape, steps, self.order):
             return self.buffer

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from graphkiln.errors import InvalidArguments
 
@@ -38,6 +39,11 @@ class Call:
         # The usual case: the variant is there already, and is one native call.
         self._ready = found if found and not found[0].plan.sequel else None
         self.expected_seconds = self._ready[1].last_seconds if self._ready else math.inf
+
+    @property
+    def overwritable(self) -> Mapping[int, int]:
+        """By output: the input whose buffer it takes, if that is spare. None does while a compile may still fail."""
+        return self._ready[0].plan.overwritable if self._ready else {}
 
     def run(self, cancellation: Cancellation) -> Values:
         registry = self._registry

@@ -24,6 +24,7 @@ from .engine import Engine, Runnable
 from .ledger import Reservation
 from .line import Line
 from .memory import Buffer, check_size, check_tensor
+from .prepared import Prepared
 
 REMEMBERED_SIZES = 256
 MOST_VARIANTS = 64
@@ -50,6 +51,8 @@ class Executable:
         self.constant_bytes = sum(blob.byte_count for blob in self.plan.kept_constants)
         self.overhead = Reservation(OVERHEAD_BYTES + len(code.job) + sum(map(len, code.objects.values())), "code")
         self.stage = code.load(self.plan.main, self.constants, engine)
+        steady = self.plan.preparation
+        self._prepared = steady and Prepared(steady, code.load(steady.stage, self.constants, engine), engine)
         # Those of the same job for calls that break this one's assumptions, the newest first.
         self.variants: collections.deque[Executable] = collections.deque(maxlen=MOST_VARIANTS)
         # Those of later stages, of loops' bodies, and of this job with inputs donated.
@@ -70,14 +73,19 @@ class Executable:
         inputs = {
             p.id: _entropy() if p.id == ENTROPY_PORT else values[p.id].for_port(p.order) for p in self.plan.inputs
         }
+        spare = {port: x.buffer for port, source in self.plan.overwritable.items() if (x := inputs[source]).is_spare}
         outputs = {
-            port.id: Array(port.dtype, shape, self.engine.allocate(count, "an output"), port.order)
+            port.id: Array(
+                port.dtype, shape, spare.get(port.id) or self.engine.allocate(count, "an output"), port.order
+            )
             if port.extends is None
             else inputs[port.extends].extended(shape, count, self.engine)
             for port, (shape, count) in zip(self.plan.outputs, sizing.outputs, strict=True)
         }
         buffers = [array.buffer for array in (*inputs.values(), *outputs.values())]
         started = time.perf_counter() - cancellation.waited
+        if self._prepared:
+            buffers += self._prepared.results(inputs, cancellation)
         check_fault(self.plan.main, self.stage.run(sizing.frame, buffers, cancellation))
         sizing.last_seconds = time.perf_counter() - cancellation.waited - started
         return outputs

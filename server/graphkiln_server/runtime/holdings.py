@@ -6,6 +6,7 @@ import collections
 import secrets
 import threading
 import time
+import weakref
 from collections.abc import Iterable
 
 from graphkiln.errors import InvalidDataType, InvalidShape, TensorLost
@@ -14,6 +15,7 @@ from graphkiln.types import DataType
 from .arrays import Array
 from .executable import Executable
 from .ledger import LEDGER
+from .memory import Buffer
 
 UNOWNED_SECONDS = 600
 # What a tensor costs besides its data, so that empty ones count too.
@@ -74,8 +76,24 @@ class Holdings:
         with self._lock:
             if (array := self._arrays.get(handle)) is None:
                 raise TensorLost(f"there is no tensor with handle {handle}: it was freed, or is another client's")
+            if array.is_spare:
+                raise TensorLost(f"the tensor with handle {handle} was donated to a call that runs, or that failed")
             if not self._owned:
                 self._used_at[handle] = time.monotonic()
+            return array
+
+    def give_up(self, handle: int, array: Array) -> Array:
+        """`array` as a spare, if nothing else holds its buffer. The caller must pass its only reference.
+
+        The handle cannot then be used until it is replaced.
+        """
+        with self._lock:
+            if self._arrays.get(handle) is not array or array.room or type(array.buffer) is not Buffer:
+                return array
+            shared = weakref.ref(array.buffer)
+            self._arrays[handle] = array = array._replace(buffer=array.buffer.part(0, array.buffer.size), is_spare=True)
+            if buffer := shared():
+                self._arrays[handle] = array = array._replace(buffer=buffer, is_spare=False)
             return array
 
     def check_fit(self, handle: int, dtype: DataType, shape: tuple[int, ...]) -> None:

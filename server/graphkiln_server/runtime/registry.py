@@ -202,7 +202,7 @@ class Registry:
             code = self.workers.compile(engine, cancellation, *task)
             self.counts["compiles"] += 1
         plan = code.plan
-        blobs = [blob for blob in (*plan.main.constants, *plan.setup.constants) if blob.data is None]
+        blobs = [blob for blob in (*plan.kept_constants, *plan.setup.constants) if blob.data is None]
         constants = {blob.digest: buffer for blob in blobs if (buffer := self.constant(blob.digest))}
         folded = {blob.digest for blob in plan.folded}
         # Where another executable has packed the same weights, the originals are not needed.

@@ -9,6 +9,7 @@ from graphkiln import wire
 from graphkiln.errors import InvalidArguments
 from graphkiln.v1.service_pb2 import ExecuteRequest, ExecuteResponse
 
+from ..runtime.arrays import Array
 from ..runtime.call import Call
 from ..runtime.cancellation import Cancellation
 from ..runtime.flow import Values
@@ -16,6 +17,10 @@ from ..runtime.holdings import Holdings
 from ..runtime.registry import MissingConstantsError, Registry
 from .explanation import explanation
 from .transfers import decode_tensor
+
+
+def _bytes_to_send(array: Array, strides: tuple[int, ...]) -> int:
+    return wire.byte_count(array.dtype, array.shape, strides) if strides else array.buffer.size
 
 
 class Execution:
@@ -30,7 +35,10 @@ class Execution:
         inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
         if len(inputs) < len(request.inputs):
             raise InvalidArguments("an input is given twice")
-        self._outputs = [port.id for port in signature.outputs]
+        self._inputs, self._outputs = inputs, [port.id for port in signature.outputs]
+        self._strides = (
+            {x.id: x.strides for x in signature.outputs if x.strides and x.known_shape} if request.strided else {}
+        )
         self._keep, self._into = set(request.keep), dict(request.into) if request.into else {}
         donated = frozenset(request.donate)
         self._spent: set[int] = set()
@@ -41,6 +49,10 @@ class Execution:
         if self._into and len(set(self._into.values())) < len(self._into):
             raise InvalidArguments("two outputs cannot be stored in one resident tensor")
         self._call = Call(registry, executable, inputs, donated)
+        self._in_place: dict[int, int] = {}  # The handles to overwrite, by input.
+        if donated and self._into and executable.engine is registry.cpu:
+            stores = {(source, self._into.get(port)) for port, source in self._call.overwritable.items()}
+            self._in_place = {x.id: x.handle for x in request.inputs if x.id in donated and (x.id, x.handle) in stores}
         explains = request.HasField("explain")
         self._subject = (registry, executable, inputs, copy.deepcopy(request.explain)) if explains else None
         self.expected_seconds = math.inf if explains else self._call.expected_seconds
@@ -55,6 +67,8 @@ class Execution:
             if self._subject:
                 self._outcome = ExecuteResponse(explanation=explanation(*self._subject, cancellation))
             else:
+                for port, handle in self._in_place.items():
+                    self._inputs[port] = self._holdings.give_up(handle, self._inputs.pop(port))
                 self._outcome = self._call.run(cancellation)
         except MissingConstantsError as error:
             self._outcome = ExecuteResponse(missing_constants=error.digests)
@@ -66,18 +80,21 @@ class Execution:
             response.CopyFrom(values)
             return
         for port, handle in self._into.items():
-            self._holdings.check_fit(handle, *values[port][:2])
+            if handle not in self._in_place.values():
+                self._holdings.check_fit(handle, *values[port][:2])
         room, staying = wire.CHUNK_BYTES, []
         for port in self._outputs:
             array = values[port]
             message = response.outputs.add(id=port, data_type=array.dtype.number, dims=array.shape)
             if port in self._into:
                 message.handle = self._into[port]
-            elif port in self._keep or array.buffer.size > room:
+            elif port in self._keep or (count := _bytes_to_send(array, strides := self._strides.get(port, ()))) > room:
                 staying.append(message)
             else:
-                message.data = array.in_order().buffer.bytes.tobytes()
-                room -= array.buffer.size
+                message.data = array.with_strides(strides).bytes.tobytes()
+                if strides:
+                    message.strides.extend(strides)
+                room -= count
         # This may be refused, so it comes before anything else changes.
         handles = self._holdings.add(*[values[message.id] for message in staying]) if staying else ()
         for message, handle in zip(staying, handles, strict=True):

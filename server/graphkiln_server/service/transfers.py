@@ -88,7 +88,7 @@ class Upload:
 
 def download(array: Array, strides: Sequence[int] = ()) -> Iterator[tuple[DownloadResponse, bool]]:
     """Each message, and whether more follow."""
-    data = (array.with_strides(strides) if strides else array.in_order().buffer).bytes
+    data = array.with_strides(strides).bytes
     for start in range(0, max(len(data), 1), wire.CHUNK_BYTES):
         end = start + wire.CHUNK_BYTES
         yield (
