@@ -1,6 +1,6 @@
 """Replicas behind docker/nginx.conf, under load, while they are killed, restarted, added and drained.
 
-It needs nginx on the path, and takes about two minutes. The replicas listen on 127.0.0.2 and up, and a
+It needs nginx on the path, and takes a minute or two. The replicas listen on 127.0.0.2 and up, and a
 small name server stands in for Docker's. It exits with 1 if any call fails or is wrong, or a check is missed.
 """
 
