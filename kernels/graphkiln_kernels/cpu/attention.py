@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from ..ir import scalars, sizes
 from ..ir.sizes import Index, Size
-from ..ir.tensors import Attention, Contraction, Private, map_over
-from .control import loop, pieces, when
+from ..ir.tensors import Attention, Contraction, Map, Private, map_over
+from .control import call_named, loop, pieces, when
 from .dots import WORD_BYTES, Dot
 from .feeds import Feed
 from .kernel import Kernel
 from .maps import Nest
 from .methods import feed_for
-from .products import Epilogue, Panel, Share, dot_of, join_rows, panel_width, plain_columns
+from .products import Epilogue, Panel, Share, dot_of, join_rows, panel_width, plain_columns, with_whole_words
 from .scaled import scale_panel, words_for
 from .scope import Scope
 from .tiles import Tile
@@ -96,7 +96,9 @@ class _Columns:
 
     @staticmethod
     def pack(part: Contraction, kernel: Kernel, scope: Scope, needed: Value) -> _Columns:
-        packed, _ = plain_columns(part, (), kernel.target)
+        part, scope = with_whole_words(part, scope)
+        packed = plain_columns(part, (), kernel.target).tensor
+        assert isinstance(packed, Map)
         count, width = part.column.extent, panel_width(part, kernel.target)
         depth, panels = sizes.product(packed.shape[:-1]), sizes.ceiling(count, width)
         plain, nest = kernel.scratch(packed.dtype, depth * panels * width), Nest.of(packed, kernel)
@@ -106,7 +108,7 @@ class _Columns:
             nest.emit_whole(scope, plain)
             if part.method is Dot.SCALED:
                 with loop(scope.size(panels)) as number:
-                    scale_panel(scope, plain, start, number, depth, width)
+                    call_named(scale_panel(width), number, start, plain, scope.size(depth), scope.size(count))
         return _Columns(start, count, width, words, words * count * WORD_BYTES)
 
     @contextlib.contextmanager

@@ -16,7 +16,7 @@ from .feeds import InPlace
 from .kernel import Kernel
 from .maps import Nest
 from .methods import feed_for
-from .products import Epilogue, Panel, Rows, Share, dot_of, join_rows, panel_width, right_in_words
+from .products import Epilogue, Panel, Rows, Share, dot_of, join_rows, panel_width, right_in_words, with_whole_words
 from .scope import Scope
 from .tiles import Tile
 from .values import Pointer, Value, at_least, at_most, select
@@ -99,6 +99,7 @@ def _pack_slice(
     tensor: Contraction, kernel: Kernel, scope: Scope, panel: Panel, first: Value, depth: Value, deepest: int
 ) -> Pointer:
     """The words of one slice, from a variable or from compressed weights. They never leave the cache."""
+    tensor, scope = with_whole_words(tensor, scope)
     loops, word = right_in_words(tensor)
     joined, values = access.join(loops)
     start, step, within = Symbol("slice start"), Index(Symbol("slice depth")), Index(panel.count)

@@ -15,96 +15,122 @@ The depth is cut into thirds, and a step takes one term from each.
 from __future__ import annotations
 
 import dataclasses
-import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import access, scalars, sizes
-from ..ir.scalars import BOOLEAN, F32, S32, Load, Operation, Scalar, apply, literal
-from ..ir.sizes import Index, Size
-from ..ir.tensors import Contraction, map_over
+from ..ir.scalars import BOOLEAN, F32, S32, Load, Operation
+from ..ir.sizes import Size
+from ..ir.tensors import Contraction
 from .control import Variable, call_named, function, loop, when
+from .delegation import Delegated
 from .dots import Dot
 from .feeds import Converted
 from .functions import across_lanes
-from .products import Panel, in_panels
+from .products import Panel, converted_columns
 from .routines import Routine
 from .scope import Scope
 from .target import Target
 from .tiles import CROSSED_STEP_WORDS as THIRDS
 from .tiles import Tile
-from .values import Pointer, Value, constant, first_lanes, fma, interleave, intrinsic, select
+from .values import Pointer, Value, at_least, constant, first_lanes, fma, interleave, intrinsic, select
 
-# A levelled weight that is further than this factor from one is negligible, and so few may be in a column.
+# A levelled weight that is further than this factor from one is negligible. A column may have one in so many.
 NEGLIGIBLE = 2.0**10
 NEGLIGIBLE_SHARE = 64
 # A row's mean square must lie within this factor of one.
 ROW_RANGE = 2.0**100
 _EXPONENT = 255 << 23
 
-_multiply, _divide = (functools.partial(apply, operation) for operation in (Operation.MULTIPLY, Operation.DIVIDE))
 
+def as_crossed(product: Contraction, plain: Load) -> Contraction:
+    """The same product, from panels of constant weights.
 
-def as_crossed(product: Contraction, target: Target) -> Contraction:
-    """The same product of constant weights. Below its packed steps, a column has its own sum and its scale."""
-    product = dataclasses.replace(product, method=Dot.CROSSED)
-    batch, column = product.batch, product.column
-    k, values = access.join(product.depth)
-    length = sizes.estimate(k.extent)
-
-    def stored(indices: list[Index], body: Scalar) -> Scalar:
-        return Load(tensor := map_over(indices, body, origins=product.origins), tensor.position)
-
-    weight = stored([*batch, k, column], scalars.substitute(product.right, values))
-    level = stored([*batch, k], _depth_level(weight, k, column))
-    square = _multiply(*[_divide(weight, level)] * 2)
-    mean_square = _divide(scalars.reduce(Operation.ADD, [k], square), literal(length, F32))
-    scale = stored([*batch, column], _exponent_only(apply(Operation.SQRT, mean_square)))
-    counts = stored([*batch, column], _count_negligible(_divide(_divide(weight, level), scale), k))
-    most = scalars.reduce(Operation.MAXIMUM, [*batch, column], counts)
-    levelled = stored([], apply(Operation.LESS_EQUAL, most, literal(length // NEGLIGIBLE_SHARE + 1, S32)))
-    level, scale = (apply(Operation.SELECT, levelled, x, literal(1, F32)) for x in (level, scale))
-
-    steps, zero = sizes.ceiling(length, THIRDS), literal(0, F32)
-
-    def term(step: Size, third: Size) -> Scalar:
-        value = scalars.substitute(_divide(_divide(weight, level), scale), {k: third * steps + step})
-        return scalars.inside([length - 1 - third * steps - step], value, zero)
-
-    word, step = Index(THIRDS * steps + 2), Index(steps)
-    own_sum = scalars.reduce(Operation.ADD, [step], _multiply(term(step, 0), term(step, 1)))
-    below = scalars.inside([THIRDS * steps - word], own_sum, scale)
-    body = scalars.inside([THIRDS * steps - 1 - word], term(word // THIRDS, word % THIRDS), below)
-    left = _multiply(product.left, scalars.substitute(level, {k: access.number(product.depth)}))
-    right = Load(*in_panels(product, batch, [word], body, target))
-    return dataclasses.replace(product, left=left, right=right, shortcut=levelled)
-
-
-def _bits(value: Scalar) -> Scalar:
-    return apply(Operation.REINTERPRET, value, literal(0, S32))
-
-
-def _exponent_only(value: Scalar) -> Scalar:
-    return apply(Operation.REINTERPRET, apply(Operation.AND, _bits(value), literal(_EXPONENT, S32)), literal(0, F32))
-
-
-def _depth_level(weight: Scalar, k: Index, column: Index) -> Scalar:
-    """About the geometric mean over the columns, which no one of them can sway.
-
-    The first third has alternating signs, so that positive rows do not make their own sum large.
+    Each matrix has a level for each step of the depth, and after them a one if they suit it, or else a zero.
     """
-    bits = scalars.cast(_bits(apply(Operation.ABSOLUTE, weight)), F32)
-    mean = _divide(scalars.reduce(Operation.ADD, [column], bits), literal(sizes.estimate(column.extent), F32))
-    level = _exponent_only(apply(Operation.REINTERPRET, scalars.cast(mean, S32), literal(0, F32)))
-    level = apply(Operation.MAXIMUM, level, literal(1 / ROW_RANGE, F32))
-    flipped = sizes.minimum(k % 2, sizes.maximum(sizes.ceiling(k.extent, THIRDS) - k, 0))
-    return _multiply(level, scalars.cast(scalars.size_value(1 - 2 * flipped), F32))
+    assert plain.tensor.layout is not None
+    batch, width = [index.extent for index in product.batch], plain.tensor.layout.panel_width
+    depth, at = sizes.product(index.extent for index in product.depth), plain.position[: len(batch)]
+    numbers = (depth, product.column.extent)
+    levels = Delegated.of(_level_depth(width), [plain.tensor], numbers, sizes.product(batch), (*batch, depth + 1))
+    return dataclasses.replace(
+        product,
+        right=converted_columns(plain, sizes.round_up(depth, THIRDS) + 2, _level_panel, levels),
+        shortcut=scalars.cast(Load(levels, (*at, depth)), BOOLEAN),
+    )
 
 
-def _count_negligible(weight: Scalar, k: Index) -> Scalar:
-    size = apply(Operation.ABSOLUTE, weight)
-    bounds = (literal(1 / NEGLIGIBLE, F32), size), (size, literal(NEGLIGIBLE, F32))
-    counts = apply(Operation.AND, *(apply(Operation.LESS, *pair) for pair in bounds))
-    return scalars.reduce(Operation.ADD, [k], scalars.cast(apply(Operation.NOT, counts), S32))
+def _power_of_two(x: Value) -> Value:
+    return (x.reinterpret(S32) & _EXPONENT).reinterpret(F32)
+
+
+def _column_scales(weights: Callable[[Value], Value], depth: Value, width: int) -> Value:
+    squares = Variable(constant(0, F32).spread(width))
+    with loop(depth) as k:
+        squares.value = fma(row := weights(k), row, squares.value)
+    return _power_of_two(intrinsic("sqrt", squares.value / depth.to(F32)))
+
+
+def _inverse(x: Value) -> Value:
+    return constant(1, F32) / x
+
+
+@Routine
+def _level_depth(module: Any, name: str, target: Target, panel_width: str) -> None:
+    width = int(panel_width)
+    with function(module, name, 5) as (matrix, result, plain, depth, columns):
+        levels, panels = Pointer.at(result, F32) + matrix * (depth + 1), (columns + width - 1) // width
+
+        def row(panel: Value, k: Value) -> Value:
+            start = Pointer.at(plain, F32) + ((matrix * panels + panel) * depth + k) * width
+            return select(first_lanes(columns - panel * width, width), start.load(width), 0)
+
+        # A level is about the geometric mean of the weights, which no one of them can sway.
+        with loop(depth) as k:
+            levels[k] = 0
+        with loop(panels) as panel, loop(depth) as k:
+            levels[k] += across_lanes(Operation.ADD, [intrinsic("fabs", row(panel, k)).reinterpret(S32).to(F32)])
+        with loop(depth) as k:
+            level = at_least(_power_of_two((levels[k] / columns.to(F32)).to(S32)), 1 / ROW_RANGE)
+            # The first third's signs alternate, so that a positive row's own sum stays small.
+            levels[k] = select((k & 1).to(BOOLEAN) & (k * THIRDS < depth), -level, level)
+
+        spoilt = Variable(constant(0, BOOLEAN))
+        with loop(panels) as panel:
+            factors = _inverse(_column_scales(lambda k: row(panel, k) * _inverse(levels[k]), depth, width))
+            negligible = Variable(constant(0, S32).spread(width))
+            with loop(depth) as k:
+                size = intrinsic("fabs", row(panel, k) * _inverse(levels[k]) * factors)
+                negligible.value += (~((size > 1 / NEGLIGIBLE) & (size < NEGLIGIBLE))).to(S32)
+            too_many = negligible.value > (depth // NEGLIGIBLE_SHARE + 1).to(S32)
+            spoilt.value |= (too_many & first_lanes(columns - panel * width, width)).any()
+        with when(spoilt.value), loop(depth) as k:
+            levels[k] = 1
+        levels[depth] = (~spoilt.value).to(F32)
+
+
+@Routine
+def _level_panel(module: Any, name: str, target: Target, panel_width: str) -> None:
+    """After its steps, a column has its own sum and its scale."""
+    width = int(panel_width)
+    with function(module, name, 6) as (panel, result, plain, all_levels, depth, columns):
+        levels = Pointer.at(all_levels, F32) + panel // ((columns + width - 1) // width) * (depth + 1)
+        steps = (depth + THIRDS - 1) // THIRDS
+        copy = Pointer.at(result, F32) + panel * (steps * THIRDS + 2) * width
+
+        def row(k: Value) -> Value:
+            return (Pointer.at(plain, F32) + (panel * depth + k) * width).load(width) * _inverse(levels[k])
+
+        scales = select(levels[depth] > 0, _column_scales(row, depth, width), 1)
+        own_sums, factors = Variable(constant(0, F32).spread(width)), _inverse(scales)
+        with loop(steps) as step:
+            places = [step + steps * third for third in range(THIRDS)]
+            terms = [select(k < depth, row(select(k < depth, k, 0)) * factors, 0) for k in places]
+            own_sums.value = fma(terms[0], terms[1], own_sums.value)
+            for third, term in enumerate(terms):
+                (copy + (step * THIRDS + third) * width).store(term)
+        for place, vector in enumerate((select(levels[depth] > 0, own_sums.value, 0), scales)):
+            (copy + (steps * THIRDS + place) * width).store(vector)
 
 
 class CrossedRows(Converted):
@@ -117,8 +143,9 @@ class CrossedRows(Converted):
 
     def _write(self, scope: Scope, row: Value, copy: Pointer) -> None:
         assert self.product.shortcut is not None
-        levelled = scope.evaluate(self.product.shortcut).to(scalars.S64)
-        call_named(_level_row(), self._floats(scope), scope.size(self.length), levelled, copy)
+        [last] = scalars.loads(self.product.shortcut)
+        levels = scope.buffers[last.tensor] + scope.size(access.offset(last) - self.length)
+        call_named(_level_row(), self._floats(scope), levels, scope.size(self.length), copy)
 
     def restore(self, scope: Scope, row: Value, panel: Panel, sums: Pointer) -> None:
         assert self.product.shortcut is not None
@@ -136,23 +163,24 @@ class CrossedRows(Converted):
 @Routine
 def _level_row(module: Any, name: str, target: Target) -> None:
     lanes = target.lanes
-    with function(module, name, 4) as (source, length, levelled, copy):
-        steps = (length + THIRDS - 1) // THIRDS
+    with function(module, name, 4) as (source, levels, length, copy):
+        steps, levelled = (length + THIRDS - 1) // THIRDS, Pointer.at(levels, F32)[length] > 0
         # Short of this, whole vectors fit in every third.
         whole = (length - (THIRDS - 1) * steps) & -lanes
 
-        def each_vector(visit: Any) -> None:
-            thirds = [Pointer.at(source, F32) + steps * third for third in range(THIRDS)]
+        def each_vector(visit: Callable[[Value, list[Value], Value | None], None]) -> None:
+            def terms(step: Value, masks: Sequence[Value | None]) -> list[Value]:
+                return [
+                    (Pointer.at(source, F32) + k).load(lanes, mask) * (Pointer.at(levels, F32) + k).load(lanes, mask)
+                    for k, mask in zip((step + steps * third for third in range(THIRDS)), masks, strict=True)
+                ]
+
             with loop(whole, step=lanes) as step:
-                visit(step, [(third + step).load(lanes) for third in thirds], None)
+                visit(step, terms(step, [None] * THIRDS), None)
             with loop(steps, start=whole, step=lanes) as step:
                 counts = [steps - step] * (THIRDS - 1) + [length - (THIRDS - 1) * steps - step]
                 masks = [first_lanes(count, lanes) for count in counts]
-                visit(
-                    step,
-                    [(third + step).load(lanes, mask) for third, mask in zip(thirds, masks, strict=True)],
-                    masks[0],
-                )
+                visit(step, terms(step, masks), masks[0])
 
         *squares, own_sum = (Variable(constant(0, F32).spread(lanes)) for _ in range(THIRDS + 1))
         bits = Variable(constant(0, S32).spread(lanes))
@@ -165,9 +193,9 @@ def _level_row(module: Any, name: str, target: Target) -> None:
         each_vector(measure)
         mean_square = across_lanes(Operation.ADD, [total.value for total in squares]) / length.to(F32)
         is_zero = (across_lanes(Operation.OR, [bits.value]) & _EXPONENT).equals(0)
-        fits = (mean_square > 1 / ROW_RANGE) & (mean_square < ROW_RANGE) & levelled.to(BOOLEAN)
-        scale = (intrinsic("sqrt", mean_square).reinterpret(S32) & _EXPONENT).reinterpret(F32)
-        factor = select(fits, constant(1, F32) / scale, 1)
+        fits = (mean_square > 1 / ROW_RANGE) & (mean_square < ROW_RANGE) & levelled
+        scale = _power_of_two(intrinsic("sqrt", mean_square))
+        factor = select(fits, _inverse(scale), 1)
 
         def write(step: Value, terms: list[Value], mask: Value | None) -> None:
             (Pointer.at(copy, F32) + step * THIRDS).store(
@@ -177,4 +205,4 @@ def _level_row(module: Any, name: str, target: Target) -> None:
         each_vector(write)
         after = Pointer.at(copy, F32) + steps * THIRDS
         after[0] = across_lanes(Operation.ADD, [own_sum.value]) * factor * factor
-        after[1] = select(fits, scale, select(is_zero & levelled.to(BOOLEAN), constant(0, F32), -1))
+        after[1] = select(fits, scale, select(is_zero & levelled, constant(0, F32), -1))

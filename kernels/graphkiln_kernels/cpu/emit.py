@@ -15,10 +15,10 @@ from ..ir.tensors import Attention, Contraction, Extension, Map, Tensor
 from . import routines, squares
 from .attention import emit_attention
 from .contraction import emit_contraction
+from .delegation import Delegated, emit_delegated
 from .kernel import TEAM_SIZE, Kernel, define_kernel
 from .maps import emit_extension, emit_map, emit_slice
 from .prefix import emit_prefix
-from .scaled import ScaledPanels, emit_scaled_panels
 from .scatter import emit_scatter
 from .sort import emit_sort
 from .target import Target
@@ -34,7 +34,7 @@ TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
     Slice: emit_slice,
     Contraction: emit_contraction,
     Winograd: emit_winograd,
-    ScaledPanels: emit_scaled_panels,
+    Delegated: emit_delegated,
     Attention: emit_attention,
     Prefix: emit_prefix,
     Sort: emit_sort,

@@ -13,13 +13,18 @@ from typing import Any
 from ..ir import access, scalars, sizes, storage
 from ..ir.scalars import S32, Accumulated, Inside, Load, Operation, Scalar
 from ..ir.sizes import Index, Shape, Size
-from ..ir.tensors import Contraction, Layout, Map, map_over, positions
+from ..ir.tensors import Contraction, Layout, Private, Tensor, map_over, positions
 from .control import Piece, when
+from .delegation import Delegated
 from .dots import WORD_BYTES, Dot
 from .kernel import TEAM_SIZE, Kernel
+from .routines import Routine
 from .scope import Scope
 from .target import CACHE_LINE, Target
 from .values import Pointer, Value, at_most, select
+
+# So many pay for each thread fetching all of the weights.
+ROWS_FOR_A_THREAD = 48
 
 
 def dot_of(product: Contraction) -> Dot:
@@ -50,6 +55,21 @@ def right_in_words(product: Contraction) -> tuple[list[Index], Scalar]:
     return [*taps, word], word_of(numbers)
 
 
+def with_whole_words(product: Contraction, scope: Scope) -> tuple[Contraction, Scope]:
+    """Narrow numbers that lie along the depth are words already, and can be read as such in the scope returned."""
+    right, (*taps, channel) = product.right, product.depth
+    group = WORD_BYTES // right.dtype.itemsize
+    if group == 1 or not isinstance(right, Load) or access.stride(right, channel) != 1:
+        return product, scope
+    start = access.offset(right) - channel
+    if any(sizes.remainder(size, group) != 0 for size in (start, channel.extent)):
+        return product, scope
+    words = Private(dtype=S32, shape=(sizes.divide(right.tensor.element_count, group),), name="words")
+    word = Index(sizes.divide(channel.extent, group))
+    product = dataclasses.replace(product, depth=(*taps, word), right=Load(words, (start // group + word.position,)))
+    return product, scope.with_buffer(words, Pointer(scope.buffers[right.tensor].raw, S32))
+
+
 def word_of(numbers: Sequence[Scalar]) -> Scalar:
     def in_place(place: int, number: Scalar) -> Scalar:
         bits = scalars.apply(Operation.REINTERPRET, number, scalars.literal(0, storage.unsigned(number.dtype)))
@@ -61,21 +81,32 @@ def word_of(numbers: Sequence[Scalar]) -> Scalar:
     )
 
 
-def in_panels(
-    product: Contraction, batch: Sequence[Index], depth: Sequence[Index], word: Scalar, target: Target
-) -> tuple[Map, Shape]:
-    """Words in the order that tiles read them: for each panel of columns, all of the depth.
+def plain_columns(product: Contraction, batch: Sequence[Index], target: Target) -> Load:
+    """The right operand in the order that tiles read it: for each panel of columns, all of the depth, in words.
 
-    Also gives the position of a column's first word.
+    The load is of a column's first word.
     """
+    depth, word = right_in_words(product)
     indices = (*batch, *depth, product.column)
     layout = Layout(tuple(range(len(indices))), panel_width(product, target), len(batch))
     packed = map_over(indices, word, layout=layout, origins=product.origins)
-    return packed, (*positions(batch), *[0] * len(depth), product.column.position)
+    return Load(packed, (*positions(batch), *[0] * len(depth), product.column.position))
 
 
-def plain_columns(product: Contraction, batch: Sequence[Index], target: Target) -> tuple[Map, Shape]:
-    return in_panels(product, batch, *right_in_words(product), target)
+def converted_columns(plain: Load, words: Size, routine: Routine, *others: Tensor) -> Load:
+    """Panels that are `words` deep. `routine(width)` makes each, given their depth and the number of columns."""
+    layout, shape = plain.tensor.layout, plain.tensor.shape
+    assert layout is not None
+    batch, width = layout.panel_depth, layout.panel_width
+    converted = Delegated.of(
+        routine(width),
+        [plain.tensor, *others],
+        numbers=(sizes.product(shape[batch:-1]), shape[-1]),
+        units=sizes.product(shape[:batch]) * sizes.ceiling(shape[-1], width),
+        shape=(*shape[:batch], words, shape[-1]),
+        layout=Layout(tuple(range(batch + 2)), width, batch),
+    )
+    return Load(converted, (*plain.position[:batch], 0, plain.position[-1]))
 
 
 def join_rows(contraction: Contraction, rows: Sequence[Index]) -> tuple[Index, dict[Index, Size]]:
@@ -148,8 +179,10 @@ class Share:
     @staticmethod
     def of(kernel: Kernel, batch: Sequence[Index], rows: Size, tallest: Size, tile_rows: int, panels: Size) -> Share:
         others = sizes.product(index.extent for index in batch) * panels
-        # Where the rest does not divide evenly among the team, the rows must.
-        multiple = 1 + (TEAM_SIZE - 1) * sizes.minimum(sizes.remainder(others, TEAM_SIZE), 1)
+        # A thread with rows of its own finds them in its cache from one layer to the next, and converts only those.
+        # And where the rest does not divide evenly among the team, the rows must.
+        plenty = 0 if batch else sizes.divide(rows, ROWS_FOR_A_THREAD * TEAM_SIZE)
+        multiple = 1 + (TEAM_SIZE - 1) * sizes.minimum(sizes.remainder(others, TEAM_SIZE) + plenty, 1)
         fewest = sizes.ceiling(rows, tallest)
         blocks = sizes.minimum(sizes.round_up(fewest, multiple), sizes.ceiling(rows, tile_rows))
         block, panel = Index(blocks), Index(panels)

@@ -7,31 +7,32 @@ word with its scale, and then its numbers.
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from ..ir import sizes
 from ..ir.scalars import F32, S32, Load, Operation
-from ..ir.sizes import Index, Size
-from ..ir.tensors import Contraction, Map
+from ..ir.sizes import Size
+from ..ir.tensors import Contraction
 from .control import Variable, call_named, function, loop, when
 from .dots import S16
 from .feeds import Converted
 from .functions import ROUNDER, across_lanes
-from .kernel import Kernel
-from .products import in_panels
+from .products import converted_columns
 from .routines import Routine
 from .scope import Scope
 from .target import Target
 from .tiles import SCALED_BLOCK_WORDS
-from .values import Pointer, Value, at_least, at_most, constant, first_lanes, fma, intrinsic, select
+from .values import Pointer, Value, at_least, at_most, constant, first_lanes, fma, intrinsic, select, shuffle
 
 BLOCK = 2 * (SCALED_BLOCK_WORDS - 1)
 # Rounding adds under 6 to a norm, and the product of the two is then still under 2**31.
 ROW_NORM, COLUMN_NORM = 32700, 65400
 LARGEST = 32767
-# A block is first divided by a power of two near its peak, so that no square overflows or vanishes.
+SAFE_STEP = 2.0**45
+# Beyond that, a block is first divided by a power of two near its peak, so that no square overflows or vanishes.
 _EXPONENT, _LEAST_PEAK, _GREATEST_PEAK, _RECIPROCAL = (field << 23 for field in (255, 1, 253, 254))
 
 
@@ -45,8 +46,9 @@ def _unit(exponent: Value) -> Value:
 
 
 def _scale_and_factor(step: Value, unit: Value) -> tuple[Value, Value]:
-    """What an integer of one stands for, and what turns numbers that are in `unit`s into integers."""
-    return select(step < math.inf, step / unit, math.nan), select(step > 0, constant(1, F32) / step, 0)
+    """What an integer of one stands for, and its reciprocal. Blocks under 2**-111 count as zeros."""
+    scale = select(step < math.inf, step / unit, math.nan)
+    return scale, select(scale > 0, constant(1, F32) / scale, 0)
 
 
 def _rounded(x: Value, factor: Value) -> Value:
@@ -68,58 +70,54 @@ class ScaledRows(Converted):
 def _scale_row(module: Any, name: str, target: Target) -> None:
     with function(module, name, 3) as (source, length, copy):
 
-        def convert(start: Value, count: Value | None) -> None:
-            x = (Pointer.at(source, F32) + start).load(BLOCK, count and first_lanes(count, BLOCK))
-            unit = _unit(across_lanes(Operation.MAXIMUM, [x.reinterpret(S32) & _EXPONENT]))
-            x *= unit
-            norm = intrinsic("sqrt", across_lanes(Operation.ADD, [x * x]))
-            block = Pointer.at(copy, F32) + start // BLOCK * SCALED_BLOCK_WORDS
-            block[0], factor = _scale_and_factor(norm * (1 / ROW_NORM), unit)
-            numbers = _rounded(x, factor).to(S16)
+        def each_block(visit: Callable[[Value, Pointer, Value | None], None]) -> None:
+            def at(start: Value, count: Value | None) -> None:
+                x = (Pointer.at(source, F32) + start).load(BLOCK, count and first_lanes(count, BLOCK))
+                visit(x, Pointer.at(copy, F32) + start // BLOCK * SCALED_BLOCK_WORDS, count)
+
+            whole = length & -BLOCK
+            with loop(whole, step=BLOCK) as start:
+                at(start, None)
+            with when(whole < length):
+                at(whole, length - whole)
+
+        def measure(x: Value, block: Pointer, _: Value | None) -> None:
+            """The factor waits in the place of the first numbers."""
+            step, unit = Variable(_norm(x, target.lanes) * (1 / ROW_NORM)), Variable(constant(1, F32))
+            with when(~((step.value > 1 / SAFE_STEP) & (step.value < SAFE_STEP))):
+                unit.value = _unit(across_lanes(Operation.MAXIMUM, [x.reinterpret(S32) & _EXPONENT]))
+                step.value = _norm(x * unit.value, target.lanes) * (1 / ROW_NORM)
+            block[0], block[1] = _scale_and_factor(step.value, unit.value)
+
+        def convert(x: Value, block: Pointer, count: Value | None) -> None:
+            numbers = _rounded(x, block[1]).to(S16)
             Pointer((block + 1).raw, S16).store(numbers, count and first_lanes((count + 1) & -2, BLOCK))
 
-        whole = length & -BLOCK
-        with loop(whole, step=BLOCK) as start:
-            convert(start, None)
-        with when(whole < length):
-            convert(whole, length - whole)
+        # In two passes, so that no block waits for the long chain that ends in its factor.
+        each_block(measure)
+        each_block(convert)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ScaledPanels(Map):
-    """A right operand's panels in blocks. `body` only names the panels of f32 that they are made from."""
+def _norm(x: Value, lanes: int) -> Value:
+    first, *rest = (shuffle(x, x, range(start, start + lanes)) for start in range(0, x.lanes, lanes))
+    squares = functools.reduce(lambda total, part: fma(part, part, total), rest, first * first)
+    return intrinsic("sqrt", across_lanes(Operation.ADD, [squares]))
 
 
-def scaled_columns(product: Contraction, plain: Load, target: Target) -> Load:
-    word = Index(words_for(sizes.product(index.extent for index in product.depth)))
-    packed, position = in_panels(product, product.batch, [word], plain, target)
-    return Load(packed.as_kind(ScaledPanels), position)
-
-
-def emit_scaled_panels(tensor: ScaledPanels, kernel: Kernel) -> Size:
-    [plain], scope = tensor.operands, kernel.scope
-    assert tensor.layout is not None
-    batch, width = tensor.layout.panel_depth, tensor.layout.panel_width
-    scale_panel(scope, scope.buffers[plain], kernel.result, kernel.unit, sizes.product(plain.shape[batch:-1]), width)
-    return sizes.product(tensor.shape[:batch]) * sizes.ceiling(tensor.shape[-1], width)
-
-
-def scale_panel(scope: Scope, plain: Pointer, scaled: Pointer, number: Value, depth: Size, width: int) -> None:
-    source, copy = plain + number * scope.size(depth * width), scaled + number * scope.size(words_for(depth) * width)
-    call_named(_scale_panel(width), source, scope.size(depth), copy)
+def scaled_columns(product: Contraction, plain: Load) -> Load:
+    return converted_columns(plain, words_for(sizes.product(index.extent for index in product.depth)), scale_panel)
 
 
 @Routine
-def _scale_panel(module: Any, name: str, target: Target, columns: str) -> None:
-    width = int(columns)
-    with function(module, name, 3) as (source, depth, copy), loop(depth, step=BLOCK) as start:
-        block, count = (
-            Pointer.at(copy, S32) + start // BLOCK * SCALED_BLOCK_WORDS * width,
-            at_most(depth - start, BLOCK),
-        )
+def scale_panel(module: Any, name: str, target: Target, panel_width: str) -> None:
+    width = int(panel_width)
+    with function(module, name, 5) as (panel, copy, plain, depth, _), loop(depth, step=BLOCK) as start:
+        words = (depth + 1) // 2 + (depth + BLOCK - 1) // BLOCK
+        block = Pointer.at(copy, S32) + (panel * words + start // BLOCK * SCALED_BLOCK_WORDS) * width
+        count = at_most(depth - start, BLOCK)
 
         def row(k: Value) -> Value:
-            return (Pointer.at(source, F32) + (start + k) * width).load(width)
+            return (Pointer.at(plain, F32) + (panel * depth + start + k) * width).load(width)
 
         peak, squares = (Variable(constant(0, dtype).spread(width)) for dtype in (S32, F32))
         with loop(count) as k:
@@ -132,5 +130,5 @@ def _scale_panel(module: Any, name: str, target: Target, columns: str) -> None:
         block.store(scale.reinterpret(S32))
         with loop(count, step=2) as k:
             second = select(k + 1 < count, row(at_most(k + 1, count - 1)), 0)
-            low, high = (_rounded(x * unit, factor) for x in (row(k), second))
+            low, high = (_rounded(x, factor) for x in (row(k), second))
             (block + (k // 2 + 1) * width).store(low & 0xFFFF | high << 16)

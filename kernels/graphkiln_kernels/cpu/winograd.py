@@ -17,7 +17,7 @@ from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 
 from ..ir import scalars, sizes
-from ..ir.scalars import F32, S64, Load, Operation
+from ..ir.scalars import F32, S64, Operation
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Constant, Contraction, map_over
 from .control import loop, pieces, stack, when
@@ -90,7 +90,7 @@ def as_winograd(tensor: Contraction, direct_speed: float, target: Target) -> Win
     table = Constant.of(np.kron(_matrices(side)[1], _matrices(side)[1]).astype(np.float32).reshape(-1, 3, 3))
     term = scalars.apply(Operation.MULTIPLY, table.at((point, *taps)), copy.at(copy.position))
     transformed = dataclasses.replace(tensor, depth=(point, channel), right=scalars.reduce(Operation.ADD, taps, term))
-    right = Load(*plain_columns(transformed, tensor.batch, target))
+    right = plain_columns(transformed, tensor.batch, target)
     return tensor.as_kind(Winograd, depth=(channel,), left=source, right=right, side=side, spatial=spatial, reach=reach)
 
 

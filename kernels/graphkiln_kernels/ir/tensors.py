@@ -244,9 +244,10 @@ class Contraction(Computed):
         return (*self.indices, *self.depth)
 
     def as_map(self) -> Map:
-        """The same sums as a plain reduction. It must have no epilogue yet."""
-        term = scalars.apply(Operation.MULTIPLY, self.left, self.right)
-        return map_over(self.indices, scalars.reduce(Operation.ADD, self.depth, term), origins=self.origins)
+        """The same sums, as a plain reduction."""
+        total = scalars.reduce(Operation.ADD, self.depth, scalars.apply(Operation.MULTIPLY, self.left, self.right))
+        body = scalars.replace(self.epilogue, {Accumulated(total.dtype): total})
+        return map_over(self.indices, body, layout=self.layout, origins=self.origins)
 
     @property
     def has_epilogue(self) -> bool:

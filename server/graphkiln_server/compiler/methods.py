@@ -6,6 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from graphkiln_kernels.cpu.dots import S8, Dot
+from graphkiln_kernels.cpu.products import Rows
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.scalars import F32, U8, Apply, Inside, Literal, Load, Operation, Scalar
@@ -22,6 +23,7 @@ class Costs:
 
     products: float
     row: float = 0  # To convert a row,
+    run: float = 0  # for each run of it that is gathered,
     row_vector: float = 0  # and for each of its vectors.
     sum_vector: float = 0  # To restore a vector of sums.
     column_vector: float = 0  # To pack a vector of a variable right operand.
@@ -32,13 +34,15 @@ class Costs:
             for indices in (product.rows, product.depth, [product.column])
         )
         vectors = -(-columns // lanes)
-        each_row = self.row + self.row_vector * depth / lanes + vectors * (self.sum_vector + depth * self.products)
+        runs = sizes.estimate(left.tap_count) if (left := Rows.of(product)) else 1
+        converting = self.row + self.run * runs + self.row_vector * depth / lanes
+        each_row = converting + vectors * (self.sum_vector + depth * self.products)
         return rows * each_row + (0 if fixed else depth * vectors * self.column_vector) + 1
 
 
 PLAIN = Costs(0.5, column_vector=2)
-CROSSED = Costs(0.375, row=80, row_vector=8, sum_vector=3)
-SCALED = Costs(0.27, row=40, row_vector=6, sum_vector=2, column_vector=7)
+CROSSED = Costs(0.385, row=80, run=10, row_vector=10, sum_vector=3)
+SCALED = Costs(0.27, row=40, run=10, row_vector=6, sum_vector=2, column_vector=7)
 # Without an instruction that also adds, a third of the gain goes to the additions.
 SCALED_IN_TWO_STEPS = dataclasses.replace(SCALED, products=0.35)
 

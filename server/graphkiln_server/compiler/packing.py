@@ -30,6 +30,8 @@ def pack_operands(program: Program, chooser: Chooser) -> Program:
             return tensor
         assert isinstance(original, Contraction)
         fixed = constants.issuperset(load.tensor for load in scalars.loads(original.right))
+        if not fixed and tensor.left.dtype == F32 and all(row.extent == 1 for row in tensor.rows):
+            return tensor.as_map()  # Each weight is used once, so packing it would only cost time.
         product, speed = chooser.for_product(tensor, fixed=fixed)
         if not fixed:
             return product if _packs_as_it_goes(product) else _packed(product, target)
@@ -38,18 +40,16 @@ def pack_operands(program: Program, chooser: Chooser) -> Program:
         # Transforming weights pays only when it is done once.
         if not _is_compressed(product) and (winograd := as_winograd(tensor, speed, target)):
             return winograd
-        if product.method is Dot.CROSSED:
-            return as_crossed(product, target)
         return _packed(_with_shortcut(product) if product.method is Dot.BYTE and target.pair_dot else product, target)
 
     return program.rewritten(rule)
 
 
 def _packed(product: Contraction, target: Target) -> Contraction:
-    right = Load(*plain_columns(product, product.batch, target))
-    if product.method is Dot.SCALED:
-        right = scaled_columns(product, right, target)
-    return dataclasses.replace(product, right=right)
+    right = plain_columns(product, product.batch, target)
+    if product.method is Dot.CROSSED:
+        return as_crossed(product, right)
+    return dataclasses.replace(product, right=scaled_columns(product, right) if product.method is Dot.SCALED else right)
 
 
 def _packs_as_it_goes(product: Contraction) -> bool:
