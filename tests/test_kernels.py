@@ -21,7 +21,7 @@ def test_matmul_takes_its_bias_and_relu_as_an_epilogue(each_target, random, m, k
     builder.op("ReLU", builder.op("MatMul", x, builder.constant(weights) if fixed else weights, bias))
 
     assert_close(builder.run(each_target), np.maximum(x.astype(np.float64) @ weights + bias, 0), terms=k)
-    assert templates(builder) == ["contraction"]
+    assert templates(builder) == ["contraction" if fixed or m > 1 else "map"]
 
 
 def test_one_matmul_serves_every_size(each_target, random):

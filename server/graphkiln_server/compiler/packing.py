@@ -17,11 +17,12 @@ from graphkiln_kernels.ir.tensors import Attention, Contraction, Layout, Tensor
 
 from .fold import constant_tensors
 from .methods import Chooser
+from .rounds import round_counters
 from .simplify import copy_of
 
 
 def pack_operands(program: Program, chooser: Chooser) -> Program:
-    constants, target = constant_tensors(program), chooser.target
+    constants, looped, target = constant_tensors(program), round_counters(program.tensors), chooser.target
 
     def rule(original: Tensor, tensor: Tensor) -> Tensor:
         if isinstance(tensor, Attention):
@@ -30,6 +31,8 @@ def pack_operands(program: Program, chooser: Chooser) -> Program:
             return tensor
         assert isinstance(original, Contraction)
         fixed = constants.issuperset(load.tensor for load in scalars.loads(original.right))
+        if not fixed and original in looped:
+            return _packed(chooser.for_product(tensor, fixed=False)[0], target)  # Once, before the loop.
         if not fixed and tensor.left.dtype == F32 and all(row.extent == 1 for row in tensor.rows):
             return tensor.as_map()  # Each weight is used once, so packing it would only cost time.
         product, speed = chooser.for_product(tensor, fixed=fixed)
