@@ -172,7 +172,7 @@ def _change_values(case, random, _):
 
 
 def _change_an_attribute(case, random, other):
-    if ops := case.request.graph.ops:
+    if (ops := case.request.graph.ops) and other.request.graph.ops:
         op, borrowed = random.choice(ops), random.choice(other.request.graph.ops).attributes
         if op.attributes:
             change_a_field(op.attributes[random.choice(sorted(op.attributes))], random)
@@ -182,7 +182,7 @@ def _change_an_attribute(case, random, other):
 
 
 def _change_a_kind(case, random, other):
-    if ops := case.request.graph.ops:
+    if (ops := case.request.graph.ops) and other.request.graph.ops:
         op, model = random.choice(ops), random.choice(other.request.graph.ops)
         if op.HasField("operator") and random.random() < 0.4:
             op.operator.version = random.randrange(28)

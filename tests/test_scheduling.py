@@ -133,6 +133,13 @@ def test_short_calls_pass_endless_ones_and_cancelling_stops_those(server, client
     eventually(lambda: is_idle(server))
 
 
+def test_a_deadline_stops_one_endless_sum(server, client):
+    text = "(float[n, 1] x, float[k] w) => (y) { s = Add(x, w) t = Tanh(s) y = ReduceMax(t) }"
+    with pytest.raises(gk.DeadlineExceeded):
+        client.compile(graph_of(text)).run(ENDLESS | {"x": ENDLESS["w"].reshape(-1, 1)}, timeout=0.3)
+    eventually(lambda: is_idle(server))
+
+
 def test_calls_of_many_lengths_share_the_cores_and_keep_their_bits(client, random):
     model = client.compile(load_model(encoder_layer(random)))
     feeds = [sentences(1 + length % 3, length) for length in (5, 60, 333, 700, 1500, 3000)]

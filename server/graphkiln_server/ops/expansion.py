@@ -94,7 +94,7 @@ def _attribute(schema: onnx.defs.OpSchema, name: str, value: Any) -> onnx.Attrib
         return helper.make_attribute(
             name, numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value, attr_type=kind
         )
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, AssertionError) as error:  # onnx asserts that an empty list's type is a list.
         raise InvalidGraphOp(f"attribute {name} has the wrong type: {error}") from None
 
 
