@@ -1,6 +1,7 @@
 """Many calls at once: sharing the cores, batching, and stopping work."""
 
 import collections
+import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,6 +42,17 @@ def is_idle(server):
     return server.metric("calls_under_way") == 0 and server.process.cpu_times().user - before.user < 0.03
 
 
+@contextlib.contextmanager
+def crowded(server):
+    """Endless calls have every core, so that others have to wait."""
+    with RawSession(server.address) as session:
+        request = session.execution(graph_of(SPREAD))(*ENDLESS.values())
+        for number in range(8):
+            session.send(number, execute=request)
+        eventually(lambda: server.metric("executions_waiting") == 8 - 3)
+        yield session, request
+
+
 def outcome(model, feed):
     try:
         return model.run(feed)["y"].tobytes()
@@ -50,7 +62,7 @@ def outcome(model, feed):
 
 def test_batched_calls_keep_their_bits_and_a_bad_index_fails_alone(server, client, random):
     model = client.compile(load_model(onnx := encoder_layer(random)))
-    feeds = [{name: rows[n : n + 1] for name, rows in sentences(24, 400).items()} for n in range(24)]
+    feeds = [{name: rows[n : n + 1] for name, rows in sentences(24, 40).items()} for n in range(24)]
     assert_close(model.run(feeds[0])["y"], peer_outputs(onnx, feeds[0])["y"], terms=200)
     feeds[17]["ids"][0, 5] = 100
     alone = [outcome(model, feed) for feed in feeds]
@@ -62,18 +74,35 @@ def test_batched_calls_keep_their_bits_and_a_bad_index_fails_alone(server, clien
             assert list(pool.map(outcome, [model] * len(feeds) * 2, feeds * 2)) == alone * 2
         return server.metric("batched_calls_total") > 10
 
-    eventually(run_together, seconds=120)
+    with crowded(server):
+        eventually(run_together, seconds=120)
+
+
+def test_a_cancelled_call_leaves_the_rest_of_its_batch_alone(server, random):
+    rows = random(24, 1, 8)
+    with crowded(server), RawSession(server.address) as session:
+        execution = session.execution(graph_of("(float[batch, 8] x) => (y) { y = Neg(x) }"))
+        session.call(execute=execution(rows[0]))
+        for number, row in enumerate(rows):
+            session.send(number, execute=execution(row))
+        for number in range(0, len(rows), 2):
+            session.send(number, cancel=Cancel())
+        session.hang_up()
+        replies = {reply.id: reply for reply in session.replies}
+    for number, row in enumerate(rows):
+        if number % 2 or replies[number].error.reason != "CANCELLED":
+            assert replies[number].execute.outputs[0].data == (-row).tobytes()
 
 
 def test_a_model_whose_scales_span_the_batch_is_never_merged(server, client, random):
-    text = """(float[batch, 500, 256] x) => (y) {
+    text = """(float[batch, 50, 16] x) => (y) {
         q, scale, zero = DynamicQuantizeLinear(x) y = DequantizeLinear(q, scale, zero)
     }"""
     model, before = client.compile(graph_of(text)), server.metric("batched_calls_total")
-    feeds = [{"x": random(1, 500, 256) * 2**n} for n in range(12)]
+    feeds = [{"x": random(1, 50, 16) * 2**n} for n in range(12)]
     alone = [outcome(model, feed) for feed in feeds]
-    with ThreadPoolExecutor(len(feeds)) as pool:
-        assert list(pool.map(outcome, [model] * len(feeds) * 5, feeds * 5)) == alone * 5
+    with crowded(server), ThreadPoolExecutor(len(feeds)) as pool:
+        assert list(pool.map(outcome, [model] * len(feeds) * 2, feeds * 2)) == alone * 2
     assert server.metric("batched_calls_total") == before
 
 
@@ -118,11 +147,7 @@ def test_rows_are_proved_independent_only_where_they_are(case, random):
 
 def test_short_calls_pass_endless_ones_and_cancelling_stops_those(server, client):
     model, short = client.compile(graph_of(SPREAD)), spread(64, 1000)
-    with RawSession(server.address) as session:
-        request = session.execution(graph_of(SPREAD))(*ENDLESS.values())
-        for number in range(8):
-            session.send(number, execute=request)
-        eventually(lambda: server.metric("executions_waiting") == 8 - 3)
+    with crowded(server) as (session, request):
         for _ in range(3):
             assert_close(model.run(short, timeout=60)["y"], np.tanh(short["x"].astype(np.float64)))
 
