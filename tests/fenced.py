@@ -56,6 +56,12 @@ def serve():
         words[Shared.SCRATCH], words[Shared.SCRATCH_STEP] = scratch[0].address, scratch[1].address - scratch[0].address
         self.fenced = slots, buffers, scratch
 
+    def run(*arguments, original=team.Team.run, denormal=5e-324):
+        fault = original(*arguments)
+        assert denormal * 2 > 0, "the leader's thread was left flushing denormals"
+        return fault
+
+    team.Team.run = run
     stage.aligned, team.WARM_BYTES, workspace.Workspace.prepare = int, 0, prepare
     app()
 

@@ -34,7 +34,7 @@ from graphkiln_server.compiler.cpu import CpuBackend
 from graphkiln_server.service.operations import _compile_request
 from loads import RawSession, compile_request, graph_of
 from mutants import Case, change_a_field, inputs_for, messages_in, mutant, scrambled
-from support import Builder, load_model, serving
+from support import FENCED, Builder, load_model, serving
 
 CAPS = {"memory-bytes": "2GiB", "execution-bytes": "200MiB", "tensor-bytes": "100MiB", "resident-bytes": "500MiB"}
 # A call that reaches these is refused. One that takes a few times as long has hung.
@@ -127,7 +127,7 @@ class Fuzzer:
             limits = CAPS | {"compile-seconds": SECONDS, "execution-seconds": SECONDS}
             flags = [word for name, value in limits.items() for word in (f"--max-{name}", value)]
             folder = os.environ.get("GRAPHKILN_CACHE_DIR") or self._stack.enter_context(tempfile.TemporaryDirectory())
-            self._server = self._stack.enter_context(serving("--cache-dir", folder, *flags, fenced=True))
+            self._server = self._stack.enter_context(serving("--cache-dir", folder, *flags, program=FENCED))
         return self._server[0]
 
     @contextlib.contextmanager

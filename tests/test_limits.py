@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import queue
 import resource
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
@@ -20,6 +22,7 @@ from support import Builder, assert_close, eventually
 MIB = 1 << 20
 SMALL = {
     "graph-ops": 7000,
+    "graph-ports": 30_000,
     "graph-nesting": 1,
     "compiles": 2,
     "tensor-bytes": "200MiB",
@@ -77,6 +80,8 @@ def test_giant_and_deep_graphs_are_refused(client):
     for call in (client.compile, client.partition):
         with pytest.raises(gk.Overloaded, match=r"would be 7001, over .* 7000 \(--max-graph-ops\)"):
             call(chain)
+    with pytest.raises(gk.Overloaded, match="--max-graph-ports"):
+        client.partition(gk.Graph([gk.Op(0, "Concat", [ports[0]] * 30_000, [ports[1]], attributes={"axis": 0})]))
 
     def branch(name, depth):
         inner = f"{name} () => ({name}t) {{ {branch(name + 't', depth - 1)} }}" if depth else ""
@@ -222,6 +227,8 @@ def test_calls_succeed_among_a_thousand_idle_clients_and_stalled_readers():
     with watched("--max-stall-seconds", 3) as server, server.connect() as client, contextlib.ExitStack() as stack:
         idle = [stack.enter_context(RawSession(server.address)) for _ in range(1000)]
         eventually(lambda: server.metric("sessions") == 1001, seconds=120)
+        stack.callback((chunks := queue.SimpleQueue()).put, None)
+        paused = idle[1].channel.stream_unary(f"/{wire.SERVICE}/Upload").future(iter(chunks.get, None))
         for _ in range(3):
             stalled = stack.enter_context(RawSession(server.address, [("grpc.http2.bdp_probe", 0)]))
             upload = UploadRequest(tensor=Tensor(data_type=DATA_TYPE_U8, dims=[8 * MIB]), chunk=os.urandom(8 * MIB))
@@ -233,3 +240,4 @@ def test_calls_succeed_among_a_thousand_idle_clients_and_stalled_readers():
         assert server.is_healthy()
         assert idle[0].call(describe=DescribeRequest()).describe.threads
         eventually(lambda: (server.metric("stalled_sessions_total"), server.metric("sessions")) == (3, 1001), 60)
+        assert paused.exception(timeout=60).code() is grpc.StatusCode.CANCELLED

@@ -30,6 +30,8 @@ EXIT_SECONDS = 4
 # glibc's M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_ARENA_MAX. Freed tensors and chunks then stay in
 # one heap, where the next call, on whichever thread, finds pages that are already mapped.
 MALLOC_SETTINGS = {-3: 32 << 20, -1: 128 << 20, -8: 1}
+# A call takes the GIL several times, and waits this long for it each time while a large graph is being decoded.
+SWITCH_SECONDS = 0.0005
 
 
 @click.command(params=list(flags.options()), context_settings={"max_content_width": 120})
@@ -60,6 +62,7 @@ def app(models: Sequence[str], parent: int | None, **values: Any) -> None:
 def _tune_process() -> None:
     for setting in MALLOC_SETTINGS.items():
         ctypes.CDLL(None).mallopt(*setting)
+    sys.setswitchinterval(SWITCH_SECONDS)
     # Each client takes a file descriptor, and the usual soft limit is 1024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

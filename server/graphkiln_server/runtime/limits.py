@@ -28,6 +28,7 @@ class Limits:
     """Each is a positive integer, and a name ends with its unit."""
 
     graph_ops: int = _limit(200_000, "Ops in a graph, with those of its branches and loops")
+    graph_ports: int = _limit(2_000_000, "Inputs, outputs, attributes and constants in a graph, all told")
     graph_nesting: int = _limit(16, "Branches and loops inside one another")
     compile_seconds: int = _limit(600, "Time for one compile, with its wait")
     compile_bytes: int = _part_of_memory(50, "Memory of one compile worker")
@@ -39,7 +40,7 @@ class Limits:
     clients: int = _limit(4096, "Open sessions")
     client_calls: int = _limit(512, "Calls of one session that run, wait or have an unread reply")
     resident_bytes: int = _part_of_memory(50, "Tensors that one session holds, or that all plain calls do")
-    stall_seconds: int = _limit(60, "Time that a session may leave a reply unread before it is closed")
+    stall_seconds: int = _limit(60, "Time that a reply may go unread, or a plain upload pause")
     memory_bytes: int = _part_of_memory(80, "All tensors, weights, arenas and compile workers together")
     gpu_bytes: int = _limit(1024 * GIB, "Tensors, weights and the arena on one GPU, and never over 90% of its memory")
     arena_idle_seconds: int = _limit(10, "Time that an arena or spare pages are kept after they were last needed")

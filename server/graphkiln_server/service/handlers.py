@@ -38,15 +38,17 @@ def service_handler(
         Execution(request, registry, holdings).run(methods.cancellation_of(context), response)
         return response
 
-    def upload(requests: Iterator[messages.UploadRequest]) -> messages.UploadResponse:
+    def upload(requests: Iterator[messages.UploadRequest], context: grpc.ServicerContext, _: Entry) -> Any:
+        requests = transfers.unless_stalled(requests, registry, context.cancel)
         first = next(requests, messages.UploadRequest())
         transfer = transfers.Upload(first, holdings, registry)
         for request in itertools.chain([first], requests):
             transfer.add(request.chunk)
         return transfer.finish()
 
-    def download(request: messages.DownloadRequest) -> Iterator[messages.DownloadResponse]:
-        return (message for message, _ in transfers.download(holdings.get(request.handle), request.strides))
+    def download(request: messages.DownloadRequest, context: grpc.ServicerContext, _: Entry) -> Any:
+        replies = (message for message, _ in transfers.download(holdings.get(request.handle), request.strides))
+        return transfers.unless_stalled(replies, registry, context.cancel)
 
     def free(request: messages.FreeRequest) -> messages.FreeResponse:
         holdings.free(request.handles, ())
@@ -75,8 +77,8 @@ def service_handler(
         "Compile": lambda request, context, _: operations.compile(request, methods.cancellation_of(context)),
         "Query": plain(operations.query),
         "Execute": execute,
-        "Upload": plain(upload),
-        "Download": plain(download),
+        "Upload": upload,
+        "Download": download,
         "Free": plain(free),
         "Describe": plain(operations.describe),
     }

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from graphkiln import wire
 from graphkiln.errors import InvalidArguments
@@ -15,6 +17,8 @@ from ..runtime.arrays import Array
 from ..runtime.holdings import Holdings
 from ..runtime.memory import Buffer, check_tensor
 from ..runtime.registry import Registry
+
+T = TypeVar("T")
 
 
 def header(array: Array, port: int = 0, **content: object) -> graph_pb2.Tensor:
@@ -95,3 +99,20 @@ def download(array: Array, strides: Sequence[int] = ()) -> Iterator[tuple[Downlo
             DownloadResponse(tensor=None if start else header(array, strides=strides), chunk=data[start:end].tobytes()),
             end < len(data),
         )
+
+
+def unless_stalled(messages: Iterable[T], registry: Registry, abort: Callable[[], object]) -> Iterator[T]:
+    """A plain call's messages. It has a thread and a tensor, so it is ended if they stop flowing."""
+
+    def abort_if_stalled() -> None:
+        if time.monotonic() - latest > registry.limits.stall_seconds:
+            abort()
+
+    latest = time.monotonic()
+    registry.chores.add(abort_if_stalled)
+    try:
+        for message in messages:
+            latest = time.monotonic()
+            yield message
+    finally:
+        registry.chores.discard(abort_if_stalled)
