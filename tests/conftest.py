@@ -48,6 +48,7 @@ def client(address, pytestconfig):
     with gk.connect(address) as client:
         if (engine := pytestconfig.option.engine) != "cpu":
             client.compile = functools.partial(client.compile, engine="gpu")
+            client.primitive = functools.partial(client.primitive, engine="gpu")
             try:
                 client.compile(ops.graph(y=-ops.input("x", "f32", [1])))
             except gk.Unimplemented as error:

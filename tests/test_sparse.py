@@ -39,6 +39,7 @@ def test_one_compile_multiplies_by_a_matrix_of_any_density_on_either_side(client
 
 @pytest.mark.parametrize("form", ["csr", "coo"])
 @pytest.mark.parametrize("columns", [1, 16])
+@pytest.mark.cpu_only("too large for the simulator")
 def test_a_product_costs_by_the_values_that_are_stored(client, random, form, columns):
     """Dense, the matrix would take a terabyte, and a visit to each value for each row would take minutes."""
     size = 500_000
