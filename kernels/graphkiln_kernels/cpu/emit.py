@@ -12,7 +12,7 @@ from ..ir.ordering import Prefix, Scatter, Sort
 from ..ir.recurrence import Slice
 from ..ir.sizes import Size
 from ..ir.tensors import Attention, Contraction, Extension, Map, Tensor
-from . import routines, squares
+from . import routines
 from .attention import emit_attention
 from .contraction import emit_contraction
 from .delegation import Delegated, emit_delegated
@@ -24,9 +24,6 @@ from .sort import emit_sort
 from .target import Target
 from .team import define_team
 from .winograd import Winograd, emit_winograd
-
-# What kernels import from the support code.
-SHARED_ROUTINES = tuple(squares.ROUTINES.values())
 
 TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
     Map: emit_map,
@@ -52,8 +49,7 @@ def emit_kernel(tensor: Tensor, call: Call, target: Target) -> Source:
 
 
 def emit_support(target: Target) -> list[str]:
-    """What every executable shares: the thread team, and the routines that kernels call."""
+    """What every executable shares: the thread team."""
     module = ir.Module()
     define_team(module, target)
-    squares.define_transpose(module, target.lanes)
     return [str(module)]

@@ -11,14 +11,16 @@ from ..ir.sizes import Index, Shape, Size
 from ..ir.tensors import Map
 from . import squares, vectors
 from .reductions import contiguous_index
-from .target import Target
+from .target import CACHE_LINE, Target
 
 # The longest piece of a row that is one point of work.
 POINT_ELEMENTS = 1024
 # With fewer points than this, longer ones would leave threads idle.
-MANY_POINTS = 64
+MANY_POINTS = 16
 # Smaller tensors are not worth the longer code of vectors that take several registers.
 FEWEST_WIDE_ELEMENTS = 2048
+# A result of this size will have left the caches before anything reads it, so it may as well bypass them.
+STREAMED_BYTES = 24 << 20
 MOST_INTERLEAVED = 4
 MOST_SEGMENTS = 8
 TYPICAL_SIZE = 64
@@ -52,6 +54,7 @@ class Loops:
         indices, values = access.coalesce([tensor.indices[axis] for axis in tensor.order], tensor.body, offset)
         loops = Loops(scalars.substitute(tensor.body, values), sizes.substitute(offset, values), indices)
         if indices and not whole_rows:
+            loops._separate_repeats(lanes)
             loops._interleave(lanes)
         lane = loops.lane = indices[-1] if indices and _suits_vectors(indices[-1], loops.body, lanes) else None
         if lane and (whole_rows or typical(tensor.element_count * loops.depth) >= FEWEST_WIDE_ELEMENTS):
@@ -64,7 +67,8 @@ class Loops:
             loops.outer, loops.inner = [i for i in indices if i in shared], [i for i in indices if i not in shared]
         if lane in loops.outer:
             if panel_width or not loops._keep_weights(target):
-                loops._split_lane(lanes, panel_width)
+                is_streamed = not panel_width and sizes.is_nonnegative(tensor.byte_count - STREAMED_BYTES)
+                loops._split_lane(lanes, panel_width, is_streamed=is_streamed)
         elif lane is None and not loops.statistics and indices and _is_short(indices[-1], lanes):
             loops.inner.append(loops.outer.pop())
         return loops
@@ -82,23 +86,39 @@ class Loops:
         self.body = scalars.substitute(self.body, {index: value})
         self.offset, self.present = (sizes.substitute(size, {index: value}) for size in (self.offset, self.present))
 
+    def _separate_repeats(self, lanes: int) -> None:
+        """A loop that is divided to find where to read, as in a tiling, is two loops that need no division."""
+        last = self.outer[-1]
+        for length in (quotient.right for quotient in access.quotients(self.body) if quotient.left == last):
+            repeats = sizes.divide(last.extent, length)
+            if repeats * length == last.extent and not sizes.indices_in(length) and 2 * typical(length) >= lanes:
+                self.outer[-1:] = repeat, within = Index(repeats), Index(length)
+                self._substitute(last, repeat * length + within)
+                return
+
     def _interleave(self, lanes: int) -> None:
         """Neighbours that come from different places, as in an enlargement, are computed apart and then zipped."""
         *others, last = self.outer
-        if sizes.stride(self.offset, last) != 1 or any(last not in r.free for r in scalars.reduces(self.body)):
+        if sizes.stride(self.offset, last) != 1:
             return
-        if others and last.extent in range(2, MOST_INTERLEAVED + 1) and not scalars.reduces(self.body):
-            runs_along = any(access.stride(load, others[-1]) == 1 for load in scalars.loads(self.body))
-            if runs_along and sizes.stride(self.offset, others[-1]) == last.extent and not _is_short(others[-1], lanes):
+        reduces = scalars.reduces(self.body)
+        if others and last.extent in range(2, MOST_INTERLEAVED + 1):
+            # The reductions of a softmax over a few classes read whole rows, which lie side by side.
+            row, step = others[-1], last.extent if reduces else 1
+            runs_along = any(access.stride(load, row) == step for load in scalars.loads(self.body))
+            are_short = all(last not in x.free and [i.extent for i in x.indices] == [last.extent] for x in reduces)
+            if runs_along and are_short and sizes.stride(self.offset, row) == last.extent and not _is_short(row, lanes):
                 self.interleaved = self.outer.pop()
-        elif 1 < (period := access.period(self.body, last)) <= MOST_INTERLEAVED:
+        elif (
+            all(last in x.free for x in reduces) and 1 < (period := access.period(self.body, last)) <= MOST_INTERLEAVED
+        ):
             cycle, phase = Index(sizes.ceiling(last.extent, period)), Index(period)
             if _suits_vectors(cycle, scalars.substitute(self.body, {last: cycle * period}), lanes):
                 self.outer[-1], self.interleaved = cycle, phase
                 self.present = 0 if access.is_multiple(last.extent, period) else last.extent - 1 - last
                 self._substitute(last, cycle * period + phase)
 
-    def _split_lane(self, lanes: int, panel_width: int) -> None:
+    def _split_lane(self, lanes: int, panel_width: int, *, is_streamed: bool) -> None:
         assert self.lane is not None
         if not scalars.reduces(self.body) and not self.interleaved:
             self.across = _transposed_index(self.outer, self.body, lanes)
@@ -111,12 +131,17 @@ class Loops:
                 return
         span = POINT_ELEMENTS
         if self.across:
-            self.across, self.registers, span = self._split(self.across, lanes), 1, 4 * lanes
+            span, line = 4 * lanes, max(lanes, CACHE_LINE // self.body.dtype.itemsize)
+            if is_streamed and access.is_multiple(self.lane.extent, line):
+                # A streamed line costs the same wherever it lies, so reading may go on along the same few rows.
+                span = line
+                self.outer.append(self.outer.pop(self.outer.index(self.across)))
+            self.across, self.registers = self._split(self.across, lanes), 1
         elif self.statistics or typical(self.depth) > POINT_ELEMENTS // lanes:
-            span = lanes * self.registers
-            if typical(sizes.product(index.extent for index in self.outer)) < span * MANY_POINTS:
-                span = lanes
-            elif isinstance(self.lane.extent, int) and self.lane.extent < 2 * span:
+            span, columns = lanes * self.registers, typical(sizes.product(index.extent for index in self.outer))
+            while span > lanes and columns < span * MANY_POINTS:
+                span //= 2
+            if isinstance(self.lane.extent, int) and self.lane.extent < 2 * span <= columns // MANY_POINTS:
                 span = self.lane.extent
         self.lane = self._split(self.lane, panel_width or span)
         if not (self.counts or self.across or self.statistics):
@@ -167,12 +192,13 @@ def _is_short(index: Index, lanes: int) -> bool:
 
 
 def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:
-    def is_close(load: Load) -> bool:
-        return access.stride(load, index) in range(1, vectors.LONGEST_STEP + 1)
+    def reads_along(reduce: Reduce) -> bool:
+        repeated = (load for load in scalars.loads(reduce) if not load.free.isdisjoint(reduce.indices))
+        return any(access.stride(load, index) in range(1, vectors.LONGEST_STEP + 1) for load in repeated)
 
     # Where a reduction runs through contiguous memory, the lanes serve it better.
     return not _is_short(index, lanes) and not any(
-        contiguous_index(access.coalesced(reduce), lanes) and not any(map(is_close, scalars.loads(reduce)))
+        contiguous_index(access.coalesced(reduce), lanes) and not reads_along(reduce)
         for reduce in scalars.reduces(body)
         if index in reduce.free
     )
@@ -192,7 +218,7 @@ def _registers(body: Scalar, lane: Index, target: Target) -> int:
 
 def transposed_loads(body: Scalar, lane: Index, across: Index) -> Iterator[Load]:
     for load in scalars.unconditional(body):
-        if isinstance(load, Load) and load.dtype.itemsize in squares.ROUTINES and access.stride(load, across) == 1:
+        if isinstance(load, Load) and load.dtype.itemsize in squares.ELEMENT_BYTES and access.stride(load, across) == 1:
             step = access.stride(load, lane)
             if step is not None and step not in (0, 1) and across not in sizes.indices_in(step):
                 yield load

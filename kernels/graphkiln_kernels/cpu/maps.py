@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ..ir import access, scalars, sizes
@@ -11,19 +11,17 @@ from ..ir.interior import interior
 from ..ir.recurrence import Slice
 from ..ir.scalars import Load, Scalar
 from ..ir.sizes import Index, Size
-from ..ir.tensors import Extension, Map, map_over
-from . import squares, vectors
+from ..ir.tensors import Extension, Map, Tensor, map_over
+from . import reductions, squares, vectors
 from .control import Piece, Variable, loop, pieces, when
 from .kernel import Kernel
-from .loops import Loops, transposed_loads, typical
+from .loops import STREAMED_BYTES, Loops, transposed_loads, typical
 from .passes import Pass, points_at_once, prefetch_share, split_into_passes
 from .scope import Scope
 from .values import Pointer, Value, at_most, constant
 
 # Elements in a unit of work: enough to hide the cost of claiming it.
 UNIT_ELEMENTS = 16384
-# A result of this size will have left the caches before anything reads it, so it may as well bypass them.
-STREAMED_BYTES = 24 << 20
 
 
 def emit_map(tensor: Map, kernel: Kernel) -> Size:
@@ -61,7 +59,8 @@ class Nest:
     """The code that fills a tensor. Each point of `outer` is independent work."""
 
     loops: Loops
-    passes: list[tuple[Pass, Pointer]]  # They come first, and each has room for a group of points.
+    passes: list[Pass]
+    rooms: dict[Tensor, Pointer]  # What the passes write, for a group of points.
     body: Scalar
     streams: Value | None = None  # Whether the result bypasses the caches.
     prefetches: bool = False
@@ -69,9 +68,10 @@ class Nest:
     @staticmethod
     def of(tensor: Map, kernel: Kernel, *, whole_rows: bool = False) -> Nest:
         loops = Loops.of(tensor, kernel.target, whole_rows=whole_rows)
-        passes, body = split_into_passes(loops)
-        rooms = [kernel.scratch(x.result.dtype, points_at_once(loops) * x.result.element_count) for x in passes]
-        return Nest(loops, list(zip(passes, rooms, strict=True)), body)
+        passes, body = split_into_passes(loops, kernel.target.lanes)
+        written = (tensor for each in passes for tensor in each.tensors)
+        rooms = {x: kernel.scratch(x.dtype, points_at_once(loops) * x.element_count) for x in written}
+        return Nest(loops, passes, rooms, body)
 
     @property
     def outer(self) -> list[Index]:
@@ -93,19 +93,28 @@ class Nest:
         """The work of `count` points. `point` gives each one's scope, and where the result lies."""
         whole = contextlib.nullcontext(Piece(constant(0), count, constant(0)))
         with pieces(count, points_at_once(self.loops)) if self.passes else whole as group:
-            for turn, current in enumerate([*(each for each, _ in self.passes), None]):
+            for turn, current in enumerate([*self.passes, None]):
                 with loop(group.length) as number:
                     scope, result = point(group.first + number)
-                    for each, room in self.passes:
-                        scope = scope.with_buffer(each.result, room + number * scope.size(each.result.element_count))
+                    for tensor, room in self.rooms.items():
+                        scope = scope.with_buffer(tensor, room + number * scope.size(tensor.element_count))
                     if self.prefetches and turn:
                         prefetch_share(scope, self.loops, turn - 1, len(self.passes))
                     if current:
-                        into = _Destination(scope.buffers[current.result], current.offset)
-                        self._emit_loops(scope, current.indices, current.value, into)
+                        self._emit_pass(scope, current)
                     else:
                         into = _Destination(result, self.loops.offset, self.streams)
                         self._emit_loops(scope, self.loops.inner, self.body, into)
+
+    def _emit_pass(self, scope: Scope, each: Pass) -> None:
+        scopes: Iterable[Scope] = [scope]
+        for column in self.loops.inner[:-1]:
+            scopes = scope.wide_vectors(column, self.loops.count(column), self.loops.registers, unroll=False)
+        for inner in scopes:
+            total = (
+                reductions.evaluate_keeping(inner, each.reduce, each.kept) if each.kept else inner.evaluate(each.reduce)
+            )
+            inner.keep(each.result, total)
 
     def _emit_loops(self, scope: Scope, indices: Sequence[Index], body: Scalar, into: _Destination) -> None:
         if not indices:

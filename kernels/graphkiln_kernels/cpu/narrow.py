@@ -9,12 +9,13 @@ from llvmlite import ir
 from ..ir import storage
 from ..ir.scalars import F32, F64, S32, U8, DType
 from ..ir.storage import BF16, E8M0, F16, code_of
-from . import features
+from . import features, vectors
 from .values import Value, builder, constant, intrinsic, llvm_type, select
 
 # The fields of an f32.
 _FRACTION_BITS = 23
 _BIAS = 127
+_CONVERTED_LANES = 16
 
 
 def _converts_halves() -> bool:
@@ -47,11 +48,18 @@ def narrow(x: Value, dtype: DType) -> Value:
     if dtype == F16 and _converts_halves():
         halves = builder().fptrunc(x.raw, _halves(x.lanes))
         return Value(builder().bitcast(halves, llvm_type(F16, x.lanes)), F16, x.lanes)
+    if dtype == BF16 and features.has("avx512bf16") and x.lanes % _CONVERTED_LANES == 0:
+        return vectors.in_registers(_to_bfloats, _CONVERTED_LANES, x)
     if dtype == BF16:
         code = select(x.equals(x), _round_off(x.reinterpret(S32), 16), code_of(math.nan, BF16))
     else:
         code = _encode(x, dtype)
     return code.to(storage.unsigned(dtype)).reinterpret(dtype)
+
+
+def _to_bfloats(x: Value) -> Value:
+    signature = ir.FunctionType(llvm_type(BF16, x.lanes), [x.raw.type])
+    return Value(builder().asm(signature, "vcvtneps2bf16 $1, $0", "=v,v", [x.raw], side_effect=False), BF16, x.lanes)
 
 
 def _halves(lanes: int) -> ir.Type:

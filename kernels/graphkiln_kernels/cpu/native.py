@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -56,15 +56,13 @@ def assembly(text: str, target: Target) -> str:
 class Library:
     """Loaded code. It is unloaded when this is collected, so whatever runs it must hold it."""
 
-    def __init__(self, objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> None:
+    def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
         _initialize()
         # A linker of its own: one that is shared leaks a little for each library.
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         builder = llvm.JITLibraryBuilder().add_current_process()
         for code in objects:
             builder.add_object_img(code)
-        for name, address in imports.items():
-            builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
         self._tracker = builder.link(self._linker, "kernels")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir import access, scalars, sizes
 from ..ir.scalars import Load, Reduce, Scalar
-from ..ir.sizes import Index, Size
-from ..ir.tensors import Private
+from ..ir.sizes import Index
+from ..ir.tensors import Private, Tensor
 from .control import loop
 from .loops import Loops, typical
 from .scope import Scope
@@ -22,14 +23,19 @@ GROUP_ELEMENTS = 3072
 
 @dataclass(frozen=True)
 class Pass:
-    result: Private
-    indices: list[Index]  # Its loops, outermost first.
-    value: Scalar
-    offset: Size
+    """One statistic. If the result needs its terms again, it leaves them at `kept`."""
+
+    reduce: Reduce
+    result: Load
+    kept: Load | None
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [load.tensor for load in (self.result, self.kept) if load]
 
 
-def split_into_passes(loops: Loops) -> tuple[list[Pass], Scalar]:
-    """A pass for each statistic, and for the values it combines if the result needs them again. Then what is left."""
+def split_into_passes(loops: Loops, lanes: int) -> tuple[list[Pass], Scalar]:
+    """A pass for each statistic, and then what is left of the body."""
     if not loops.statistics or not loops.lane or loops.interleaved or loops.lane not in loops.inner:
         return [], loops.body
     *columns, row = loops.inner
@@ -40,22 +46,24 @@ def split_into_passes(loops: Loops) -> tuple[list[Pass], Scalar]:
     can_keep = not columns if not isinstance(size, int) else size <= KEPT_ELEMENTS
     passes, body = [], loops.body
 
-    def add_pass(value: Scalar, *rows: Index) -> Private:
-        axes = (*rows, *columns)
-        result = Private(dtype=value.dtype, shape=tuple(index.extent for index in axes), name="kept")
-        passes.append(Pass(result, [*columns, *rows], value, result.offset(axes)))
-        return result
-
     while reduce := next((x for x in scalars.unconditional(body) if isinstance(x, Reduce)), None):
-        value = scalars.substitute(reduce.body, {reduce.indices[0]: row})
-        whole_row = len(reduce.indices) == 1 and reduce.indices[0] in steps and row in value.free
-        if can_keep and whole_row and not isinstance(value, Load) and value in scalars.unconditional(body):
-            kept = add_pass(value, row)
-            uses = {scalars.substitute(value, {row: at}): Load(kept, (at, *columns)) for at in (*steps, row)}
-        else:
-            uses = {reduce: Load(add_pass(reduce), tuple(columns))}
+        step, kept = reduce.indices[0], None
+        uses: dict[Scalar, Scalar] = {reduce: (result := _in_scratch(reduce, columns, lanes))}
+        term = scalars.substitute(reduce.body, {step: row})
+        whole_row = len(reduce.indices) == 1 and step in steps and row in term.free
+        if can_keep and whole_row and not isinstance(term, Load) and term in scalars.unconditional(body):
+            kept = _in_scratch(term, [step, *columns], lanes)
+            uses |= {scalars.substitute(term, {row: at}): Load(kept.tensor, (at, *columns)) for at in (*steps, row)}
+        passes.append(Pass(reduce, result, kept))
         body = scalars.replace(body, uses)
     return passes, body
+
+
+def _in_scratch(value: Scalar, indices: Sequence[Index], lanes: int) -> Load:
+    """Rows are whole vectors, so that stores need no mask: a load would have to wait for one that had."""
+    shape = [index.extent for index in indices]
+    shape[-1:] = [sizes.round_up(extent, lanes) for extent in shape[-1:]]
+    return Load(Private(dtype=value.dtype, shape=tuple(shape), name="kept"), tuple(indices))
 
 
 def points_at_once(loops: Loops) -> int:

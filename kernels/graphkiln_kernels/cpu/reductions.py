@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..ir import access, scalars, sizes
-from ..ir.scalars import S64, Apply, Inside, Operation, Reduce
+from ..ir.scalars import S64, Apply, Inside, Load, Operation, Reduce
 from ..ir.sizes import Index, Size
 from . import functions, vectors
 from .control import Variable, loop_while
+from .target import CACHE_LINE
 from .team import Control
 from .values import Value, builder, constant, fma, llvm_type, select
 
@@ -23,6 +24,8 @@ PARTIAL_RESULTS = 4
 SHORT_STEPS = 64
 # A reduction that may be longer than this looks out for a cancellation, as memory need not bound it.
 UNINTERRUPTED_STEPS = 1 << 14
+FAR_BYTES = 1024
+ROWS_AHEAD = 16
 
 
 def evaluate(scope: Scope, reduce: Reduce) -> Value:
@@ -30,12 +33,25 @@ def evaluate(scope: Scope, reduce: Reduce) -> Value:
         if isinstance(inner, Reduce):
             scope.evaluate(inner)  # Once, and not on each step.
     reduce = access.coalesced(reduce)
-    nothing = scope.evaluate(scalars.identity(reduce.operation, reduce.dtype))
     if not scope.varies(reduce) and (along := contiguous_index(reduce, scope.register_lanes)):
-        return _in_lanes(scope, reduce, along, nothing)
-    total = scope.variable(reduce, nothing)
+        return _in_lanes(scope, reduce, along, _count(scope, reduce, along), None)
+    total = scope.variable(reduce, _nothing(scope, reduce))
     with _loops(scope, reduce, reduce.indices) as step:
+        _prefetch_column(step, reduce)
         total.value = _accumulate(step, reduce, total.value)
+    return total.value
+
+
+def evaluate_keeping(scope: Scope, reduce: Reduce, kept: Load) -> Value:
+    """A reduction over one index, which also leaves each of its terms at `kept`."""
+    [index] = reduce.indices
+    for invariant in scalars.unconditional(reduce)[:-1]:
+        scope.evaluate(invariant)
+    if scope.lane is None:
+        return _in_lanes(scope, reduce, index, index.extent, kept)
+    total = Variable(_nothing(scope, reduce).spread(scope.lanes))
+    with scope.loops([index]) as step:
+        total.value = _accumulate(step, reduce, total.value, kept)
     return total.value
 
 
@@ -48,8 +64,12 @@ def contiguous_index(reduce: Reduce, lanes: int) -> Index | None:
     return None
 
 
-def _in_lanes(scope: Scope, reduce: Reduce, along: Index, nothing: Value) -> Value:
-    lanes, count = scope.register_lanes, _count(scope, reduce, along)
+def _nothing(scope: Scope, reduce: Reduce) -> Value:
+    return scope.evaluate(scalars.identity(reduce.operation, reduce.dtype))
+
+
+def _in_lanes(scope: Scope, reduce: Reduce, along: Index, count: Size, kept: Load | None) -> Value:
+    lanes, nothing = scope.register_lanes, _nothing(scope, reduce)
     totals = {
         width: Variable(nothing.spread(width))
         for width in (lanes, vectors.fitting_lanes(count, lanes, PARTIAL_RESULTS))
@@ -59,13 +79,31 @@ def _in_lanes(scope: Scope, reduce: Reduce, along: Index, nothing: Value) -> Val
         for step in outer.wide_vectors(along, count, PARTIAL_RESULTS):
             assert step.lane is not None
             total = used[step.lanes] = totals[step.lanes]
-            updated = _accumulate(step, reduce, total.value)
+            updated = _accumulate(step, reduce, total.value, kept)
             total.value = select(step.lane.mask, updated, total.value) if step.lane.mask else updated
     registers = [part for total in used.values() for part in vectors.split(total.value, lanes)]
     return functions.across_lanes(reduce.operation, registers) if registers else nothing
 
 
-def _accumulate(scope: Scope, reduce: Reduce, total: Value) -> Value:
+def _prefetch_column(scope: Scope, reduce: Reduce) -> None:
+    """Going down the rows of a wide matrix, each step is on another page, where the hardware does not look ahead."""
+    if scope.lane is None or not reduce.indices or sizes.is_nonnegative(SHORT_STEPS - reduce.indices[-1].extent):
+        return
+    row, lane = reduce.indices[-1], scope.lane
+    for load in scalars.loads(reduce):
+        step, size = access.stride(load, row), load.dtype.itemsize
+        is_far = step is not None and sizes.is_nonnegative(step * size - FAR_BYTES)
+        if is_far and access.stride(load, lane.index) == 1 and load.free <= reduce.body.free:
+            ahead = sizes.substitute(access.offset(load), {row: row + ROWS_AHEAD, lane.index: 0})
+            if scope.is_uniform(ahead):
+                for column in range(0, scope.lanes, CACHE_LINE // size):
+                    (scope.buffers[load.tensor] + scope.size(ahead) + lane.first + column).prefetch()
+
+
+def _accumulate(scope: Scope, reduce: Reduce, total: Value, kept: Load | None = None) -> Value:
+    if kept:
+        scope.keep(kept, scope.evaluate(reduce.body))
+        return functions.OPERATIONS[reduce.operation](total, scope.evaluate(reduce.body))
     match reduce.operation, reduce.body:
         case Operation.ADD, Apply(Operation.MULTIPLY, dtype, (left, right)) if dtype.kind == "f":
             return fma(scope.evaluate(left), scope.evaluate(right), total)

@@ -173,6 +173,11 @@ class Scope:
             case _:
                 pointer.scatter(self.size(offset).spread(self.lanes), value, self.lane.mask)
 
+    def keep(self, place: Load, value: Value) -> None:
+        """Write to scratch that has room for every lane, whether it counts or not."""
+        unmasked = dataclasses.replace(self, lane=self.lane and dataclasses.replace(self.lane, mask=None))
+        unmasked.write(self.buffers[place.tensor], access.offset(place), value)
+
     def write_interleaved(
         self, pointer: Pointer, offset: Size, parts: Sequence[Value], bounds: Sequence[Size], streams: Value | None
     ) -> None:

@@ -1,4 +1,4 @@
-"""Transposing a square in registers. It is long, so it is compiled once and shared."""
+"""Transposing a square in registers. It is long, so kernels share it."""
 
 from __future__ import annotations
 
@@ -7,27 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.scalars import DType
 from .control import call_named, function, loop, stack, when
+from .routines import Routine
+from .target import Target
 from .values import Operand, Pointer, Value, at_most, first_lanes, shuffle
 
-# By the size of an element.
-ROUTINES = {size: f"graphkiln_transpose_{size}" for size in (1, 2, 4)}
+ELEMENT_BYTES = (1, 2, 4)
 
 
 def transposed(source: Pointer, step: Operand, rows: Operand, columns: Operand, lanes: int) -> Pointer:
     """A copy of up to `lanes` rows and columns, with each column as one vector."""
     square = stack(source.dtype, lanes * lanes)
-    call_named(ROUTINES[source.dtype.itemsize], source, step, rows, columns, square)
+    call_named(transpose(source.dtype.itemsize), source, step, rows, columns, square)
     return square
 
 
-def define_transpose(module: Any, lanes: int) -> None:
-    for size, name in ROUTINES.items():
-        _define(module, name, np.dtype(f"u{size}"), lanes)
-
-
-def _define(module: Any, name: str, dtype: DType, lanes: int) -> None:
+@Routine
+def transpose(module: Any, name: str, target: Target, element_bytes: str) -> None:
+    dtype, lanes = np.dtype(f"u{element_bytes}"), target.lanes
     with function(module, name, 5) as (source, step, rows, columns, address):
         square = Pointer.at(address, dtype)
 
@@ -36,7 +33,7 @@ def _define(module: Any, name: str, dtype: DType, lanes: int) -> None:
             return Pointer.at(source, dtype) + at_most(rows - 1, row) * step
 
         with when(columns >= lanes):
-            for number, vector in enumerate(_transpose([start(row).load(lanes) for row in range(lanes)])):
+            for number, vector in enumerate(_turned([start(row).load(lanes) for row in range(lanes)])):
                 (square + number * lanes).store(vector)
         with when(columns < lanes):
             # A loop, as masked loads of small elements are long on most CPUs.
@@ -45,7 +42,7 @@ def _define(module: Any, name: str, dtype: DType, lanes: int) -> None:
             call_named(name, square, lanes, lanes, lanes, square)
 
 
-def _transpose(rows: Sequence[Value]) -> list[Value]:
+def _turned(rows: Sequence[Value]) -> list[Value]:
     """Each round zips the first half of the rows with the second."""
     half = len(rows) // 2
     zips = [[lane + side for lane in range(first, first + half) for side in (0, len(rows))] for first in (0, half)]

@@ -70,18 +70,21 @@ def unrolled(reduce: Reduce) -> Scalar:
     return total
 
 
+def quotients(body: Scalar) -> Iterator[Quotient]:
+    def within(size: Size) -> Iterator[Quotient]:
+        for atom in dict.fromkeys(atom for atoms in sizes.terms(size) for atom in atoms):
+            if isinstance(atom, Quotient | Extreme):
+                yield from (*within(atom.left), *within(atom.right))
+            if isinstance(atom, Quotient):
+                yield atom
+
+    return (quotient for address in addresses(body) for quotient in within(address))
+
+
 def period(body: Scalar, index: Index) -> int:
     """After how many steps of `index` its quotients by constants have all moved on by whole numbers."""
-
-    def periods(size: Size) -> Iterator[int]:
-        for atom in {atom for atoms in sizes.terms(size) for atom in atoms}:
-            if isinstance(atom, Quotient | Extreme):
-                yield from (*periods(atom.left), *periods(atom.right))
-            if isinstance(atom, Quotient) and isinstance(atom.right, int):
-                step = sizes.stride(atom.left, index)
-                yield atom.right // math.gcd(atom.right, step) if isinstance(step, int) else 1
-
-    return math.lcm(*(found for address in addresses(body) for found in periods(address)))
+    pairs = ((sizes.stride(quotient.left, index), quotient.right) for quotient in quotients(body))
+    return math.lcm(*(by // math.gcd(by, step) for step, by in pairs if isinstance(step, int) and isinstance(by, int)))
 
 
 def segments(body: Scalar, index: Index) -> list[Shape]:

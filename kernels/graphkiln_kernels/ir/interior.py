@@ -53,12 +53,13 @@ class _Assumptions:
         return True
 
     def unclamped(self, size: Size, lane: Index) -> Size:
+        """`size`, taking from each minimum and maximum the side that moves forwards with `lane`."""
+
         def unclamp(atom: Size) -> Size:
-            if isinstance(atom, Extreme):
-                limit, moving = sorted((atom.left, atom.right), key=lambda side: lane in sizes.indices_in(side))
-                if lane in sizes.indices_in(moving) and not sizes.indices_in(limit):
-                    moving = self.unclamped(moving, lane)
-                    return moving if self.add(moving - limit if atom.larger else limit - moving) else atom
-            return atom
+            if not isinstance(atom, Extreme) or lane not in sizes.indices_in(atom):
+                return atom
+            sides = (self.unclamped(side, lane) for side in (atom.left, atom.right))
+            edge, moving = sorted(sides, key=lambda side: sizes.is_nonnegative((sizes.stride(side, lane) or 0) - 1))
+            return moving if self.add(moving - edge if atom.larger else edge - moving) else atom
 
         return sizes.total(scale * sizes.product(map(unclamp, atoms)) for atoms, scale in sizes.terms(size).items())

@@ -4,6 +4,9 @@ There is no list of patterns. A view always moves into its readers. Any other ma
 one reader if that repeats no work, or if it is a statistic that the reader can compute once for
 each row. A contraction then takes the map that reads it as its epilogue.
 
+Widening a narrow tensor is as free as a view, and a large tensor that is a few steps from an input
+is computed by each of its readers.
+
 A contraction's operands take less: padding on the left, and on the right whatever packing can
 compute. Compressed constants are expanded by each reader that can.
 """
@@ -26,11 +29,18 @@ from .fold import constant_tensors, expansions
 
 # A norm reads its input three times: for the mean, for the variance and for the result.
 MOST_READS = 4
+# A dequantisation converts twice, subtracts and multiplies.
+WIDENING_OPERATIONS = (Operation.CAST, Operation.SUBTRACT, Operation.MULTIPLY)
+MOST_WIDENING_STEPS = 4
+# A tensor that outgrows the caches is computed again by each reader, if that takes few steps.
+LARGE_BYTES = 4 << 20
+MOST_RECOMPUTED_STEPS = 4
 # Past these, expressions grow faster than fusion gains.
 DEEPEST_CHAIN = 48
 DEEPEST_ADDRESS = 3
 # A statistic ties each row to one thread, so there must be enough rows or little work.
 FEWEST_ROWS = 8
+FEWEST_TOTALS = 1024
 LITTLE_WORK = 1 << 16
 # With fewer channels, a padded copy is cheaper than visiting each tap on its own.
 FEWEST_CHANNELS_TO_PAD_IN_PLACE = 16
@@ -89,7 +99,7 @@ class Decisions:
 def fuse(program: Program, *, packs_variables: bool) -> Program:
     decisions, outputs = Decisions(), set(program.outputs.values())
     constants, statistics = constant_tensors(program), _statistics(program)
-    expanded = expansions(program, constants)
+    expanded, rereadable = expansions(program, constants), _close_to_inputs(program) - outputs
     # Readers come first, so that a tensor's reads are all known when its turn comes.
     for tensor in reversed(program.tensors):
         if isinstance(tensor, Map):
@@ -99,7 +109,8 @@ def fuse(program: Program, *, packs_variables: bool) -> Program:
                 _at_most(tensor.element_count, x.element_count) for x in tensor.operands
             )
             moved = None
-            if tensor in expanded and all(_can_expand(read) for read in reads.values()):
+            expands = tensor in expanded and all(_can_expand(read) for read in reads.values())
+            if expands or (tensor in rereadable and _can_recompute(tensor, reads)):
                 moved = _deeper(reads)
             elif tensor.is_view or not (tensor in outputs or folds):
                 is_packed = packs_variables or tensor in constants
@@ -147,6 +158,25 @@ def _statistics(program: Program) -> set[Tensor]:
     return found
 
 
+def _close_to_inputs(program: Program) -> set[Tensor]:
+    """Maps that are a few pointwise steps from one input. Reading that again moves fewer bytes than storing them."""
+    steps: dict[Tensor, int] = dict.fromkeys(program.inputs, 0)
+    for tensor in program.tensors:
+        if isinstance(tensor, Map) and all(isinstance(x, Apply | Load | Literal) for x in scalars.walk(tensor.body)):
+            match [load for load in scalars.loads(tensor.body) if load.free == tensor.body.free]:
+                case [load] if load.tensor in steps and load.tensor.element_count == tensor.element_count:
+                    steps[tensor] = steps[load.tensor] + sum(isinstance(x, Apply) for x in scalars.walk(tensor.body))
+    return {tensor for tensor, count in steps.items() if count <= MOST_RECOMPUTED_STEPS}
+
+
+def _can_recompute(tensor: Map, reads: Reads) -> bool:
+    """Whether it is large, and several maps each read it once."""
+    is_plain = all(
+        isinstance(read.kernel, Map) and not _repeats_work(tensor, key[2], read) for key, read in reads.items()
+    )
+    return is_plain and len({read.kernel for read in reads.values()}) > 1 and _at_most(LARGE_BYTES, tensor.byte_count)
+
+
 def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, is_packed: bool, decisions: Decisions) -> Reads | None:
     """The reads, as they are once the map is computed in their place. None if it should be stored."""
     if any(sizes.nesting(place) > DEEPEST_ADDRESS for _, _, load in reads for place in load.position):
@@ -167,6 +197,10 @@ def _moved_reads(tensor: Map, reads: Reads, is_statistic: bool, is_packed: bool,
         return None
     work = sum(_count(frozenset(reduce.indices)) for reduce in scalars.reduces(tensor.body)) * tensor.element_count
     if work != 0 and (len(reads) > 1 or kernel in decisions.epilogues):
+        return None
+    # The parts of a long reduction are there to be shared out, and one vector may hold many results.
+    is_part = any(not load.free <= set(kernel.indices) for _, _, load in reads)
+    if is_part and _at_most(kernel.element_count, FEWEST_TOTALS) and not _at_most(work, LITTLE_WORK):
         return None
     # Something on the way to an epilogue has to be stored, so let it be what is narrowest.
     if kernel in decisions.epilogues and all(tensor.dtype.itemsize < x.dtype.itemsize for x in tensor.operands):
@@ -210,12 +244,16 @@ def _pads_in_place(tensor: Map, read: Read) -> bool:
 
 
 def _widens_in_place(tensor: Map, read: Read) -> bool:
-    """A narrow element is quicker to load and widen than a wide one is to store and load."""
-    match tensor.body:
-        case Apply(Operation.CAST, wide, (Load() as load,)) if load.dtype.itemsize < wide.itemsize:
-            is_operand = read.role is not Role.BODY and storage.is_float(load.dtype)
-            return (is_operand or isinstance(read.kernel, Map)) and read.depth < DEEPEST_CHAIN
-    return False
+    """A narrow element is quicker to load and convert, or dequantise, than a wide one is to store and load."""
+    value, steps = tensor.body, 0
+    while isinstance(value, Apply) and value.operation in WIDENING_OPERATIONS and steps < MOST_WIDENING_STEPS:
+        if not all(isinstance(operand, Literal) for operand in value.operands[1:]):
+            return False
+        value, steps = value.operands[0], steps + 1
+    if not isinstance(value, Load) or value.dtype.itemsize >= tensor.dtype.itemsize or read.depth >= DEEPEST_CHAIN:
+        return False
+    # A product's operand takes only the cast of a float.
+    return isinstance(read.kernel, Map) or (read.role is not Role.BODY and steps == 1 and storage.is_float(value.dtype))
 
 
 def _repeats_work(tensor: Map, load: Load, read: Read) -> bool:

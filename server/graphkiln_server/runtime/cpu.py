@@ -38,7 +38,7 @@ class CpuEngine:
 
     def load(self, stage: Stage, objects: Mapping[str, bytes], constants: Sequence[Buffer]) -> TeamStage:
         team = self._team()
-        return TeamStage(LoadedStage(stage, Library(objects.values(), objects, team.imports), constants), team)
+        return TeamStage(LoadedStage(stage, Library(objects.values(), objects), constants), team)
 
     def allocate_constants(self, counts: Sequence[int]) -> list[Buffer]:
         return map_together(counts, "the packed weights")

@@ -74,7 +74,7 @@ class Observation:
         if not isinstance(self._first.stage, TeamStage):
             raise Unimplemented("profiles are taken on the CPU only")
         code = self._registry.workers.run(self._first.engine.backend.assemble, clock.emit_clock())
-        library = Library([code], [clock.ROUTINE_NAME], {})
+        library = Library([code], [clock.ROUTINE_NAME])
         read_ticks = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(library[clock.ROUTINE_NAME])
         first, last = ctypes.c_int64(), ctypes.c_int64()
         samples: list[dict[Watched, NDArray[np.float64]]] = []

@@ -8,7 +8,6 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
-from graphkiln_kernels.cpu.emit import SHARED_ROUTINES
 from graphkiln_kernels.cpu.native import Library
 from graphkiln_kernels.cpu.team import Control, Follower
 
@@ -30,8 +29,7 @@ class Team:
 
     def __init__(self, support: Sequence[bytes], size: int) -> None:
         self.size, self.turns = size, Turns(size, self._share_cores, self._vacate)
-        self._library = Library(support, ["prepare", "lead", "follow", "stop", *SHARED_ROUTINES], {})
-        self.imports = {name: self._library[name] for name in SHARED_ROUTINES}
+        self._library = Library(support, ["prepare", "lead", "follow", "stop"])
         self._lead, self._roster = self._function("lead", 3), Words(size * Follower.WORDS)
         self._function("prepare", 2)(self._roster.address, size)
         # Followers sleep in a team that never has work, while leaders have their cores.

@@ -6,17 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import numpy as np
+
 from graphkiln.errors import InvalidShape
 from graphkiln_kernels.ir import scalars, sizes, tensors
-from graphkiln_kernels.ir.scalars import Operation, Scalar
+from graphkiln_kernels.ir.scalars import F32, S32, Apply, Literal, Load, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from .context import require
 from .tensor import Tensor, compute, full
-from .views import pad, padded_at
+from .views import pad, padded_at, spliced
 
 # Low enough that no position in a window overflows.
 LONGEST_MOVE = 1 << 24
+# Along an axis, a cell that lies in this many windows is worth a pass of its own.
+MANY_TAPS = 5
 # A number for a cell, from its position in the window and its position in the image.
 Label: TypeAlias = Callable[[Shape, Shape], Scalar]
 
@@ -107,12 +111,54 @@ def _cells(window: Sequence[Slide], position: Shape) -> tuple[list[Index], Shape
 
 def pool(operation: Operation, x: Tensor, window: Sequence[Slide], steps: Sequence[Size]) -> Tensor:
     """Each window reduced, over the cells that are inside `x`."""
+    overlapping = [
+        axis for axis, slide in enumerate(window) if sizes.is_nonnegative(slide.taps - MANY_TAPS * slide.stride)
+    ]
+    if len(overlapping) > 1:
+        # One axis at a time takes the sum of their taps, and not the product.
+        axis, still = overlapping[0], [Slide(slide.extent, 1, 1, 1, 0, 0) for slide in window]
+        x = pool(
+            operation, x, [*still[:axis], window[axis], *still[axis + 1 :]], spliced(x.shape[2:], axis, steps[axis])
+        )
+        return pool(
+            operation, x, [*window[:axis], replace(still[axis], extent=steps[axis]), *window[axis + 1 :]], steps
+        )
 
     def element(position: Shape) -> Scalar:
         taps, source = _cells(window, position)
+        value = _definition(x.at(source))
+        # The largest code stands for the largest value, and bytes are quicker to compare.
+        if takes_largest and (code := _rising_code(value)):
+            padded = scalars.inside(_within(x, source), code, scalars.identity(operation, code.dtype))
+            return scalars.replace(value, {code: scalars.reduce(operation, taps, padded)})
         return scalars.reduce(operation, taps, padded_at(x, source, scalars.identity(operation, x.dtype)))
 
+    takes_largest = operation is Operation.MAXIMUM and all(map(Slide.always_meets_data, window, steps))
     return compute([*x.shape[:2], *steps], element)
+
+
+def _within(x: Tensor, position: Shape) -> list[Size]:
+    return [bound for at, extent in zip(position, x.shape, strict=True) for bound in (at, extent - 1 - at)]
+
+
+def _definition(value: Scalar) -> Scalar:
+    while isinstance(value, Load) and isinstance(value.tensor, tensors.Map):
+        value = value.tensor.body_at(value.position)
+    return value
+
+
+def _rising_code(value: Scalar) -> Load | None:
+    """The byte that `value` is dequantised from, if a larger one never gives a smaller value."""
+    match value:
+        case Load() if value.dtype.kind in "iu" and value.dtype.itemsize == 1:
+            return value
+        case Apply(Operation.CAST, dtype, (inner,)) if dtype in (S32, F32):
+            return _rising_code(inner)
+        case Apply(Operation.SUBTRACT, _, (inner, Literal() as zero)) if -256 < zero.value < 256:
+            return _rising_code(inner)
+        case Apply(Operation.MULTIPLY, dtype, (inner, Literal() as scale)) if dtype == F32 and 0 < scale.value < np.inf:
+            return _rising_code(inner)
+    return None
 
 
 def first_holding(x: Tensor, pooled: Tensor, window: Sequence[Slide], label: Label) -> Tensor:
@@ -124,8 +170,7 @@ def first_holding(x: Tensor, pooled: Tensor, window: Sequence[Slide], label: Lab
         nowhere = scalars.identity(Operation.MINIMUM, number.dtype)
         is_nan = scalars.apply(Operation.NOT, scalars.apply(Operation.EQUAL, value, value))
         found = scalars.apply(Operation.OR, scalars.apply(Operation.EQUAL, value, pooled.at(position)), is_nan)
-        bounds = (bound for at, extent in zip(source, x.shape, strict=True) for bound in (at, extent - 1 - at))
-        candidate = scalars.apply(Operation.SELECT, found, scalars.inside(bounds, number, nowhere), nowhere)
+        candidate = scalars.apply(Operation.SELECT, found, scalars.inside(_within(x, source), number, nowhere), nowhere)
         return scalars.reduce(Operation.MINIMUM, taps, candidate)
 
     return compute(pooled.shape, element)
