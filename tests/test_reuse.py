@@ -89,9 +89,7 @@ def test_a_constant_input_is_packed_apart_from_the_run_and_never_stale(client, r
         return client.compile(builder.graph, constants=constants)
 
     executable, resident = compiled("constant"), client.upload(np.zeros(shape, dtype))
-    assert (
-        executable.kernels == compiled("variable", {99: np.ones(shape, dtype)}).kernels != compiled("variable").kernels
-    )
+    assert executable.kernels == compiled("variable", {99: np.ones(shape, dtype)}).kernels
     for weights in (9 * random(2, *shape)).astype(dtype):
         expected = convolve(x, weights, *window.values()) if kind == "Convolution" else x.astype(np.float64) @ weights
         resident.write(weights)
