@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..ir import access, scalars, sizes
+from ..ir.ragged import ragged_indices
 from ..ir.scalars import Load, Lookup, Reduce, Scalar
 from ..ir.sizes import Index, Shape, Size
 from ..ir.tensors import Map
@@ -77,7 +78,8 @@ class Loops:
     def depth(self) -> Size:
         """The steps of work for one element."""
         repeated = (reduce for reduce in scalars.reduces(self.body) if not self.inner or reduce.free & set(self.inner))
-        return 1 + sizes.total(sizes.product(index.extent for index in reduce.indices) for reduce in repeated)
+        steps = sizes.total(sizes.product(index.extent for index in reduce.indices) for reduce in repeated)
+        return 1 + sizes.divide(steps, sizes.product(index.extent for index in ragged_indices(self.body)))
 
     def count(self, index: Index) -> Size:
         return self.counts.get(index, index.extent)
@@ -196,8 +198,10 @@ def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:
         repeated = (load for load in scalars.loads(reduce) if not load.free.isdisjoint(reduce.indices))
         return any(access.stride(load, index) in range(1, vectors.LONGEST_STEP + 1) for load in repeated)
 
+    if _is_short(index, lanes) or index in ragged_indices(body):
+        return False
     # Where a reduction runs through contiguous memory, the lanes serve it better.
-    return not _is_short(index, lanes) and not any(
+    return not any(
         contiguous_index(access.coalesced(reduce), lanes) and not reads_along(reduce)
         for reduce in scalars.reduces(body)
         if index in reduce.free
