@@ -36,7 +36,8 @@ def ptx_of(graph, target):
     for variant, *_ in variants_of(graph, target).values():
         compiled = compile_variant(variant, target)
         assert compiled.asm["cubin"].startswith(b"\x7fELF")
-        assert f".target sm_{target.capability}" in (ptx := compiled.asm["ptx"])
+        ptx = compiled.asm["ptx"]
+        assert f".target sm_{target.capability}" in ptx
         # As the launcher passes them: all of 64 bits, with two of Triton's own at the end.
         assert re.findall(r"\.param \.(\w+) .*kernel_param_", ptx) == ["u64"] * (len(variant.signature) + 2)
         found.append(ptx)
@@ -83,7 +84,9 @@ def test_the_other_templates_compile(case):
 )
 def test_a_matmul_has_asynchronous_copies_and_the_arithmetic_of_its_type(dtype, mode, instruction):
     x = ops.input("x", dtype, ["rows", 512])
-    graph = ops.graph(y=(onnx.matmul_integer if dtype == "s8" else onnx.matmul)(x, noise(512, 256, dtype=x.dtype.numpy)))
+    graph = ops.graph(
+        y=(onnx.matmul_integer if dtype == "s8" else onnx.matmul)(x, noise(512, 256, dtype=x.dtype.numpy))
+    )
     graph.set_fpmath_mode(mode)
     [ptx] = ptx_of(graph, H100)
     assert re.search(instruction, ptx) and "cp.async.cg" in ptx

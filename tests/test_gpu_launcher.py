@@ -81,7 +81,7 @@ def test_running_out_of_memory_fails_that_call_alone(driver, count, message):
 
 def test_a_client_picks_a_device_and_a_sticky_error_makes_the_server_unhealthy(driver, random):
     client, data = driver.client, random(9)
-    assert client.describe().gpus == ("Simulated H100, sm_90, 80 GiB",) * 2
+    assert client.describe().gpus == ("Simulated H100 (sm_90 with 80 GiB)",) * 2
     with pytest.raises(gk.InvalidArguments, match="there is no GPU 2"):
         client.compile(DOUBLING, engine="gpu", device=2)
     first, second = (client.compile(DOUBLING, engine="gpu", device=device) for device in range(2))

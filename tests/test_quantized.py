@@ -119,7 +119,7 @@ def test_a_quantised_table_is_expanded_only_where_it_is_read(client):
 
 
 @pytest.mark.parametrize(("dtype", "zero"), [("uint8", 0), ("uint8", 77), ("int8", -5)])
-def test_a_quantised_residual_block_is_one_kernel(client, dtype, zero):
+def test_a_quantised_residual_block_is_one_kernel(client, pytestconfig, dtype, zero):
     text = f"""({dtype}[n, 64] q) => (y) {{
         x = DequantizeLinear(q, s, z) w = DequantizeLinear(stored, small) p = MatMul(x, w)
         r = QuantizeLinear(p, s, z) d = DequantizeLinear(r, s, z) a = Add(d, x) y = QuantizeLinear(a, big, z)
@@ -133,5 +133,6 @@ def test_a_quantised_residual_block_is_one_kernel(client, dtype, zero):
 
     x = q.astype(np.float64) - zero
     assert_close(executable.run({"q": q})["y"], quantized((quantized(x @ stored / 512) - zero + x) / 2).astype(dtype))
-    # Signed bytes are first moved into the unsigned range.
-    assert templates(executable) == ["map"] * (dtype == "int8") + ["contraction"]
+    # Bytes are first moved into the range that the engine multiplies.
+    moved = "int8" if pytestconfig.option.engine == "cpu" else "uint8"
+    assert templates(executable) == ["map"] * (dtype == moved) + ["contraction"]

@@ -52,6 +52,7 @@ class ServerInfo:
     uploaded_bytes: int
     resident_tensors: int
     models: tuple[str, ...]
+    gpus: tuple[str, ...]
 
 
 class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
@@ -119,6 +120,7 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         outputs: Iterable[LogicalTensor] = (),
         constants: Mapping[Any, Data] | None = None,
         engine: Engine | str = Engine.cpu,
+        device: int = 0,
         fpmath_mode: FpmathMode | str | None = None,
         timeout: float | None = None,
     ) -> ExecutableType:
@@ -127,10 +129,13 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         `inputs` and `outputs` replace the descriptions of the ports with the same ids. `constants`
         fixes the data of inputs, so that weights are packed once; leave those arrays unchanged
         while the executable is in use, as a restarted server or another replica may ask for them.
+        `device` is a place in `describe().gpus`.
         """
         waiter = self._waiter_class(timeout)
         if isinstance(graph, Partition) and not graph.is_supported:
             raise InvalidArguments(f"partition {graph.id} is not supported, so the caller must compute its ops")
+        if checked(device, int, "`device`") not in range(1 << 32):
+            raise InvalidArguments(f"there is no device {device}: they are counted from 0")
         chosen = graph.subgraph() if isinstance(graph, Partition) else copy.copy(_checked(graph))
         chosen.engine = Engine(engine)
         chosen.fpmath_mode = chosen.fpmath_mode if fpmath_mode is None else FpmathMode(fpmath_mode)
@@ -138,7 +143,7 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         chosen.constants = _constants(
             chosen, ports, {} if constants is None else checked(constants, Mapping, "`constants`")
         )
-        source = await waiter.compute(lambda: Compilation(chosen, ports))
+        source = await waiter.compute(lambda: Compilation(chosen, ports, device))
         with showing(source.activity, self._shows_progress):
             return await self._executable(source, waiter)
 
@@ -159,6 +164,7 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         *,
         constants: Mapping[Any, Any] | None = None,
         engine: Engine | str = Engine.cpu,
+        device: int = 0,
         fpmath_mode: FpmathMode | str | None = None,
         timeout: float | None = None,
         **attributes: Any,
@@ -170,7 +176,7 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         """
         request = Request(inputs, outputs, {} if constants is None else constants)
         graph = request.graph(kind, attributes)
-        executable = await self._compile(graph, engine=engine, fpmath_mode=fpmath_mode, timeout=timeout)
+        executable = await self._compile(graph, engine=engine, device=device, fpmath_mode=fpmath_mode, timeout=timeout)
         return self._primitive_class(executable, request)
 
     async def _reorder(self, value: Any, desc: MemoryDesc, *, keep: bool = False, timeout: float | None = None) -> Any:

@@ -116,9 +116,11 @@ class Source(abc.ABC):
 
 
 class Compilation(Source):
-    def __init__(self, graph: Graph, ports: Sequence[LogicalTensor]) -> None:
+    def __init__(self, graph: Graph, ports: Sequence[LogicalTensor], device: int) -> None:
         super().__init__()
-        self.request = CompileRequest(graph=wire.encode_graph(graph), ports=map(wire.encode_logical, ports))
+        self.request = CompileRequest(
+            graph=wire.encode_graph(graph), ports=map(wire.encode_logical, ports), device=device
+        )
         for port, array in sorted(graph.constants.items()):
             if array.nbytes <= wire.SMALL_CONSTANT_BYTES:
                 message = wire.encode_array(array, port)

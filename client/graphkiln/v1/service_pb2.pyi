@@ -42,16 +42,18 @@ class PartitionResponse(_message.Message):
     def __init__(self, partitions: _Optional[_Iterable[_Union[_graph_pb2.Partition, _Mapping]]] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
-    __slots__ = ("graph", "ports", "onnx_model", "onnx_handle")
+    __slots__ = ("graph", "ports", "device", "onnx_model", "onnx_handle")
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     PORTS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     ONNX_MODEL_FIELD_NUMBER: _ClassVar[int]
     ONNX_HANDLE_FIELD_NUMBER: _ClassVar[int]
     graph: _graph_pb2.Graph
     ports: _containers.RepeatedCompositeFieldContainer[_graph_pb2.LogicalTensor]
+    device: int
     onnx_model: bytes
     onnx_handle: int
-    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., ports: _Optional[_Iterable[_Union[_graph_pb2.LogicalTensor, _Mapping]]] = ..., onnx_model: _Optional[bytes] = ..., onnx_handle: _Optional[int] = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[_graph_pb2.Graph, _Mapping]] = ..., ports: _Optional[_Iterable[_Union[_graph_pb2.LogicalTensor, _Mapping]]] = ..., device: _Optional[int] = ..., onnx_model: _Optional[bytes] = ..., onnx_handle: _Optional[int] = ...) -> None: ...
 
 class CompileResponse(_message.Message):
     __slots__ = ("compiled", "missing_constants")
@@ -159,7 +161,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("target", "threads", "compiles", "disk_loads", "uploaded_bytes", "resident_tensors", "models")
+    __slots__ = ("target", "threads", "compiles", "disk_loads", "uploaded_bytes", "resident_tensors", "models", "gpus")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     COMPILES_FIELD_NUMBER: _ClassVar[int]
@@ -167,6 +169,7 @@ class DescribeResponse(_message.Message):
     UPLOADED_BYTES_FIELD_NUMBER: _ClassVar[int]
     RESIDENT_TENSORS_FIELD_NUMBER: _ClassVar[int]
     MODELS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
     target: str
     threads: int
     compiles: int
@@ -174,7 +177,8 @@ class DescribeResponse(_message.Message):
     uploaded_bytes: int
     resident_tensors: int
     models: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, target: _Optional[str] = ..., threads: _Optional[int] = ..., compiles: _Optional[int] = ..., disk_loads: _Optional[int] = ..., uploaded_bytes: _Optional[int] = ..., resident_tensors: _Optional[int] = ..., models: _Optional[_Iterable[str]] = ...) -> None: ...
+    gpus: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, target: _Optional[str] = ..., threads: _Optional[int] = ..., compiles: _Optional[int] = ..., disk_loads: _Optional[int] = ..., uploaded_bytes: _Optional[int] = ..., resident_tensors: _Optional[int] = ..., models: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Cancel(_message.Message):
     __slots__ = ()

@@ -91,5 +91,6 @@ def _emit_tile(tensor: Attention, softmax: Softmax, rows: Scope, width: int) -> 
     results = results.bind(softmax.total, writer.let("total[:, None] * {}", change))
     for factor in softmax.factors:
         change = writer.let("{} * {}", change, results.evaluate(factor))
-    results = results.bind(Accumulated(F32), writer.let("{} * {}", mixed, change))
+    scaled = "tl.where({1} == {1}, {0} * {1}, 0.0)" if softmax.hides_nan else "{} * {}"
+    results = results.bind(Accumulated(F32), writer.let(scaled, mixed, change))
     results.store(tensor, tensor.offset(tensor.position), results.evaluate(mixture.epilogue))

@@ -27,6 +27,7 @@ class Softmax:
     factors: list[Scalar]
     peak: Reduce
     total: Reduce
+    hides_nan: bool  # Whether a row of NaN becomes zeros, which is how PyTorch exports a query that sees no key.
 
     @staticmethod
     def of(attention: Attention) -> Softmax | None:
@@ -34,6 +35,8 @@ class Softmax:
         if len(features) != 2 or not all(isinstance(count, int) and 0 < count <= MOST_FEATURES for count in features):
             return None
         body, key = _unrounded(attention.weights.body), attention.weights.indices[-1]
+        hides_nan = (unguarded := _without_nan_guard(body)) is not body
+        body = unguarded
         match scalars.reduces(body):
             case [Reduce(Operation.MAXIMUM, [first]) as peak, Reduce(Operation.ADD, [second]) as total]:
                 score, term = scalars.substitute(peak.body, {first: key}), scalars.substitute(total.body, {second: key})
@@ -47,13 +50,20 @@ class Softmax:
         if term not in factors or key in shift.free or not first.extent == second.extent == key.extent:
             return None
         factors.remove(term)
+        # Only in a plain softmax is a row either all NaN or free of it.
+        if hides_nan and (shift is not peak or factors != [_reciprocal(total)]):
+            return None
         gates, shared = ([x for x in factors if (key in x.free) == varies] for varies in (True, False))
         known = dict.fromkeys((peak, total), scalars.literal(0, F32))
         streamed = [load for load in scalars.loads(score, *gates) if isinstance(load.tensor, Private)]
         afterwards = scalars.loads(*(scalars.replace(part, known) for part in (shift, *shared)))
         if any(map(scalars.reduces, gates)) or any(isinstance(load.tensor, Private) for load in afterwards):
             return None
-        return Softmax(score, shift, gates, shared, peak, total) if {x.position for x in streamed} == {(key,)} else None
+        return (
+            Softmax(score, shift, gates, shared, peak, total, hides_nan)
+            if {x.position for x in streamed} == {(key,)}
+            else None
+        )
 
 
 def _unrounded(root: Scalar) -> Scalar:
@@ -68,13 +78,25 @@ def _unrounded(root: Scalar) -> Scalar:
     return scalars.rewrite(root, rule)
 
 
+def _without_nan_guard(weight: Scalar) -> Scalar:
+    match weight:
+        case Apply(Operation.SELECT, _, (is_nan, scalars.Literal() as fill, value)) if fill.value == 0:
+            if is_nan is scalars.apply(Operation.NOT, scalars.apply(Operation.EQUAL, value, value)):
+                return value
+    return weight
+
+
+def _reciprocal(scalar: Scalar) -> Scalar:
+    return scalars.apply(Operation.DIVIDE, scalars.literal(1, F32), scalar)
+
+
 def _factors(scalar: Scalar) -> Iterator[Scalar]:
     match scalar:
         case Apply(Operation.MULTIPLY, _, operands):
             for operand in operands:
                 yield from _factors(operand)
-        case Apply(Operation.DIVIDE, dtype, (dividend, divisor)) if not isinstance(dividend, scalars.Literal):
+        case Apply(Operation.DIVIDE, _, (dividend, divisor)) if not isinstance(dividend, scalars.Literal):
             yield from _factors(dividend)
-            yield scalars.apply(Operation.DIVIDE, scalars.literal(1, dtype), divisor)
+            yield _reciprocal(divisor)
         case _:
             yield scalar

@@ -288,6 +288,17 @@ def cast(operand: Scalar, dtype: DType) -> Scalar:
     return apply(Operation.CAST, operand, dtype=dtype)
 
 
+def narrowed(value: Scalar, dtype: DType) -> Scalar | None:
+    """`value` in the storage type that it was widened from, with any padding that this holds exactly."""
+    match value:
+        case Literal() if cast(cast(value, dtype), value.dtype) is value:
+            return cast(value, dtype)
+        case Inside(bounds, inner, otherwise):
+            narrow_inner, narrow_otherwise = narrowed(inner, dtype), narrowed(otherwise, dtype)
+            return narrow_inner and narrow_otherwise and inside(bounds, narrow_inner, narrow_otherwise)
+    return unwidened(value) if unwidened(value).dtype == dtype else None
+
+
 def unwidened(value: Scalar) -> Scalar:
     """What was widened to give `value`, if it comes from a storage type, and otherwise itself."""
     is_cast = isinstance(value, Apply) and value.operation is Operation.CAST

@@ -32,13 +32,10 @@ def keep_halves_narrow(program: Program, mode: FpmathMode) -> Program:
 
 def _narrow(scalar: Scalar) -> Scalar | None:
     """The narrow expression that `scalar` only widens."""
-    match scalar:
-        case Apply(Operation.CAST, dtype, (operand,)) if dtype == F32 and operand.dtype in HALVES:
-            return operand
-        case Inside(bounds, value, Literal() as fill) if (inner := _narrow(value)) is not None:
-            narrow_fill = cast(fill, inner.dtype)
-            return scalars.inside(bounds, inner, narrow_fill) if cast(narrow_fill, F32) is fill else None
-    return None
+    found = (
+        scalars.narrowed(scalar, dtype) for dtype in HALVES if scalar.dtype == F32 and not isinstance(scalar, Literal)
+    )
+    return next(filter(None, found), None)
 
 
 def _result(tensor: Tensor) -> Scalar | None:

@@ -9,7 +9,7 @@ from graphkiln_kernels.cpu.dots import S8, Dot
 from graphkiln_kernels.cpu.products import Rows
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import scalars, sizes, tensors
-from graphkiln_kernels.ir.scalars import F32, U8, Apply, Inside, Literal, Load, Operation, Scalar
+from graphkiln_kernels.ir.scalars import F32, U8, Load, Scalar
 from graphkiln_kernels.ir.storage import BF16
 from graphkiln_kernels.ir.tensors import Attention, Contraction
 
@@ -85,13 +85,4 @@ def _has_fixed_size(product: Contraction) -> bool:
 
 
 def _as_bfloat(value: Scalar) -> Scalar | None:
-    """The bf16 that an f32 was widened from."""
-    match value:
-        case Apply(Operation.CAST, _, (narrow,)) if narrow.dtype == BF16:
-            return narrow
-        case Literal() if not any(value.bits):
-            return scalars.literal(0, BF16)
-        case Inside(bounds, inner, otherwise):
-            narrow_inner, narrow_otherwise = _as_bfloat(inner), _as_bfloat(otherwise)
-            return narrow_inner and narrow_otherwise and scalars.inside(bounds, narrow_inner, narrow_otherwise)
-    return None
+    return scalars.narrowed(value, BF16)

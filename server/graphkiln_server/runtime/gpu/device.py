@@ -56,6 +56,9 @@ class Description:
             self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
 
+    def __str__(self) -> str:
+        return f"{self.model} (sm_{self.target.capability} with {self.memory_bytes / 2**30:.0f} GiB)"
+
     def _attribute(self, name: str) -> int:
         return int(
             ok(cuda.cuDeviceGetAttribute(getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self.handle))

@@ -40,10 +40,10 @@ class Gpus:
         self._checked: dict[int, Engine] = {}
         self._refusals: dict[int, str] = {}
 
-    def describe(self) -> list[Description]:
+    def describe(self) -> list[str]:
         try:
-            return _find()
-        except Unimplemented:
+            return list(map(str, _find()))
+        except (Unimplemented, Internal):
             return []
 
     def engine(self, number: int) -> Engine:
