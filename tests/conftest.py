@@ -25,8 +25,10 @@ def pytest_collection_modifyitems(config, items):
     if config.option.engine != "cpu":
         kept = {}
         for item in items:
-            if {"client", "each_target", "gpu"} & {*item.fixturenames} and not item.get_closest_marker("cpu_only"):
-                target = item.callspec.params["each_target"] if "each_target" in item.fixturenames else ""
+            fixtures = set(item.fixturenames)
+            takes_engine = fixtures >= {"client", "address"} or fixtures & {"each_target", "gpu"}
+            if takes_engine and not item.get_closest_marker("cpu_only"):
+                target = item.callspec.params["each_target"] if "each_target" in fixtures else ""
                 kept.setdefault((item.path, item.originalname, item.name.replace(target, "", 1)), item)
         items[:] = kept.values()
 
