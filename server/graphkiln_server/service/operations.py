@@ -33,7 +33,10 @@ class Operations:
         return messages.PartitionResponse(partitions=map(wire.encode_partition, found))
 
     def compile(self, request: messages.CompileRequest, cancellation: Cancellation) -> messages.CompileResponse:
-        engine = self.registry.engine("gpu:0" if Engine(request.graph.engine_kind) is Engine.gpu else "cpu")
+        is_gpu = Engine(request.graph.engine_kind) is Engine.gpu
+        if request.device and not is_gpu:
+            raise InvalidArguments(f"device {request.device} was asked for, but only the GPU engine has devices")
+        engine = self.registry.engine(f"gpu:{request.device}" if is_gpu else "cpu")
         originals = (
             onnx_files.unpack(request, self.registry, self.holdings, cancellation) if request.WhichOneof("onnx") else []
         )
@@ -78,6 +81,7 @@ class Operations:
             threads=registry.threads,
             resident_tensors=len(self.holdings),
             models=sorted(registry.catalog.models),
+            gpus=registry.gpus.describe(),
             compiles=registry.counts["compiles"],
             disk_loads=registry.counts["disk_loads"],
             uploaded_bytes=registry.counts["uploaded_bytes"],
