@@ -29,7 +29,7 @@ CHANNEL_OPTIONS = (
 
 
 def byte_count(dtype: DataType, shape: Sequence[int], steps: Sequence[int] = ()) -> int:
-    if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(max(size, 1) for size in shape) >> 56:
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 56:
         raise InvalidArguments(f"{list(shape[: MAX_RANK + 1])} is not the shape of an array")
     return (strides.element_count(shape, steps) if steps else math.prod(shape)) * dtype.numpy.itemsize
 
@@ -74,11 +74,17 @@ def encode_array(array: NDArray[Any], port: int = 0, order: strides.Order = ()) 
     return message
 
 
+def decode_content(message: messages.Tensor) -> tuple[DataType, tuple[int, ...], bytes]:
+    """The type, the shape, and data of the right length for them."""
+    dtype, shape, data = DataType(message.data_type), tuple(message.dims), message.data
+    if len(data) != (needed := byte_count(dtype, shape, message.strides)):
+        raise InvalidArguments(f"{dtype}{list(shape)} takes {needed} bytes, but {len(data)} came")
+    return dtype, shape, data
+
+
 def decode_array(message: messages.Tensor) -> NDArray[Any]:
     """A read-only view of the message's data."""
-    dtype, shape, data = DataType(message.data_type), tuple(message.dims), message.data
-    if len(data) != (needed := byte_count(dtype, shape, steps := message.strides)):
-        raise InvalidArguments(f"{dtype}{list(shape)} takes {needed} bytes, but {len(data)} came")
+    (dtype, shape, data), steps = decode_content(message), message.strides
     return strides.view(data, dtype.numpy, shape, steps) if steps else np.frombuffer(data, dtype.numpy).reshape(shape)
 
 

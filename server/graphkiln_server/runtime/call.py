@@ -51,7 +51,9 @@ class Call:
         if not self._ready:
             return Flow(registry, cancellation).run(self._executable, self._inputs, {}, self._donated)
         variant, sizing = self._ready
-        if sizing.line and not self._donated:
+        # On idle cores a call has nobody to meet in the line.
+        is_alone = variant.engine is registry.cpu and not registry.is_serving()
+        if sizing.line and not self._donated and (sizing.line.members or not is_alone):
             member = Member(self._inputs, cancellation)
             return run_batched(variant, sizing, sizing.line, member, registry.threads, registry.counts)
         return variant.run(self._inputs, sizing, cancellation)

@@ -30,12 +30,12 @@ class Line:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._waiting: list[Member] = []
-        self._lanes_taken = self._members = 0
+        self._lanes_taken = self.members = 0
 
     def enter(self, member: Member, lanes: int, most: int) -> list[Member] | None:
         """The batch that `member` is to run, before it calls `leave`. None if it was settled, or its call ended."""
         with self._lock:
-            self._members += 1
+            self.members += 1
             if self._lanes_taken < lanes:
                 self._lanes_taken += 1
                 return [member]
@@ -44,17 +44,17 @@ class Line:
         with self._lock:
             if member.leads:
                 # Equal shares for the lanes, and one more that is on its way to the clients and back.
-                others = min(most, -(-self._members // (lanes + 1))) - 1
+                others = min(most, -(-self.members // (lanes + 1))) - 1
                 batch, self._waiting = [member, *self._waiting[:others]], self._waiting[others:]
                 return batch
             if member in self._waiting:
                 self._waiting.remove(member)
-                self._members -= 1
+                self.members -= 1
             return None
 
     def leave(self, batch: list[Member]) -> None:
         with self._lock:
-            self._members -= len(batch)
+            self.members -= len(batch)
             if self._waiting:
                 (leader := self._waiting.pop(0)).leads = True
                 leader.cancellation.wake()

@@ -72,7 +72,7 @@ class Registry:
         self._version = _compiler_version()
         self._disk, self.workers = (
             DiskCache(cache_folder, limits.disk_cache_bytes),
-            Workers(threads, limits, self._is_serving),
+            Workers(threads, limits, self.is_serving),
         )
         self._lock = threading.Lock()
         self._key_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
@@ -98,7 +98,7 @@ class Registry:
             evicted = self._recent.popitem() if self._recent else None
         return evicted is not None
 
-    def _is_serving(self) -> bool:
+    def is_serving(self) -> bool:
         return bool(self._team and self._team.turns.running)
 
     @property

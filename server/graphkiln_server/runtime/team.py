@@ -37,7 +37,7 @@ class Team:
         first.keep_warm(min(WARM_BYTES, int(LEDGER.limits.memory_bytes * WARM_PART)))
         self._idle = [first]  # The last was used last.
         self._turn_in: dict[Workspace, Turn] = {}
-        self._led: list[Workspace | None] = []
+        self._lone: Workspace | None = first
         self._avoided_cpu, self._closed = -1, False
         self._send_followers([first] * (size - 1))
         follow = self._function("follow", 2)
@@ -95,14 +95,16 @@ class Team:
             self._idle.append(turn.workspace)
 
     def _share_cores(self, running: list[Turn]) -> None:
-        spare = self.size - len(running)
+        count = len(running)
         for number, turn in enumerate(running):
-            turn.team_size = 1 + (spare + len(running) - 1 - number) // len(running)
+            turn.team_size = (self.size + count - 1 - number) // count
             if turn.workspace is None:
                 turn.workspace = self._idle.pop() if self._idle else self._new_workspace()
                 self._turn_in[turn.workspace] = turn
-        if (led := [turn.workspace for turn in running]) != self._led and not self._closed:
-            self._led = led
+        # One lone call after another finds the followers where they should be.
+        lone = running[0].workspace if count == 1 else None
+        if (lone is None or lone is not self._lone) and not self._closed:
+            self._lone = lone
             self._send_followers([turn.workspace for turn in running for _ in range(turn.team_size - 1)])
 
     def _send_followers(self, places: Sequence[Workspace | None]) -> None:

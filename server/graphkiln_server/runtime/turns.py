@@ -81,7 +81,8 @@ class Turns:
         with self.lock:
             self._stop(turn)
             self._vacate(turn)
-            self._start_next()
+            if self._queues or self.running:
+                self._start_next()
 
     def pass_over_stuck(self) -> None:
         """Calls that cannot give way must not keep everyone else out. The system shares the cores with them."""

@@ -32,8 +32,9 @@ class Execution:
         executable = holdings.executables.get(key := request.executable_id) or registry.find(key)
         signature = executable.code.signature
         assert signature is not None
-        inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in request.inputs}
-        if len(inputs) < len(request.inputs):
+        given = request.inputs[: len(signature.inputs) + 1]  # One too many shows the fault as well as millions do.
+        inputs = {tensor.id: decode_tensor(tensor, holdings) for tensor in given}
+        if len(inputs) < len(given):
             raise InvalidArguments("an input is given twice")
         self._inputs, self._outputs = inputs, [port.id for port in signature.outputs]
         self._strides = (

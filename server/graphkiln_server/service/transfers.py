@@ -29,13 +29,12 @@ def decode_tensor(message: graph_pb2.Tensor, holdings: Holdings) -> Array:
     if message.handle:
         return holdings.get(message.handle)
     try:
-        array = wire.decode_array(message)
+        dtype, shape, data = wire.decode_content(message)
     except InvalidArguments as error:
         raise InvalidArguments(f"tensor {message.id}: {error}") from None
-    check_tensor(array.nbytes, "an input")
-    if steps := message.strides:
-        return Array.strided(DataType(message.data_type), array.shape, Buffer.holding(message.data, "an input"), steps)
-    return Array(DataType(message.data_type), array.shape, Buffer.holding(array.reshape(-1).view("B").data, "an input"))
+    check_tensor(len(data), "an input")
+    buffer = Buffer.holding(data, "an input")
+    return Array.strided(dtype, shape, buffer, steps) if (steps := message.strides) else Array(dtype, shape, buffer)
 
 
 class Upload:
