@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ..ir import access, scalars, sizes
-from ..ir.scalars import S64, Apply, Inside, Load, Operation, Reduce
+from ..ir import access, ragged, scalars, sizes
+from ..ir.scalars import S64, Apply, Load, Operation, Reduce
 from ..ir.sizes import Index, Size
 from . import functions, vectors
 from .control import Variable, loop_while
@@ -112,13 +112,11 @@ def _accumulate(scope: Scope, reduce: Reduce, total: Value, kept: Load | None = 
 
 def _count(scope: Scope, reduce: Reduce, index: Index) -> Size:
     """The steps that can matter. Past a bound that falls with `index`, as in a sparse row, every term is nothing."""
-    count, body = index.extent, reduce.body
+    count = index.extent
     if sizes.is_nonnegative(SHORT_STEPS - count):
         return count
-    if isinstance(body, Inside) and body.otherwise is scalars.identity(reduce.operation, reduce.dtype):
-        for end in (bound + index + 1 for bound in body.bounds):
-            if scope.is_uniform(end) and sizes.indices_in(end).isdisjoint(reduce.indices):
-                count = sizes.minimum(count, sizes.maximum(end, 0))
+    for end in filter(scope.is_uniform, ragged.ends(reduce, index)):
+        count = sizes.minimum(count, sizes.maximum(end, 0))
     return count
 
 

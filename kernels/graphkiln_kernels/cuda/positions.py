@@ -82,20 +82,23 @@ class Positions:
         return dataclasses.replace(self.bind_all(indices, number), lanes=lanes, spare_columns=spare)
 
     @contextlib.contextmanager
-    def blocks(self, extent: Size, count: int) -> Iterator[Value | None]:
-        """Loop over the blocks that cover `extent`. Where one is enough there is no loop, and no number."""
+    def blocks(self, extent: Size, count: int, stop: Value | None = None) -> Iterator[Value | None]:
+        """Loop over the blocks that cover `extent`, or as far as `stop`. A single block has no loop, and no number."""
         if isinstance(extent, int) and 0 < extent <= count:
             yield None
         else:
-            with self.writer.loop(self.size(sizes.ceiling(extent, count))) as block:
+            blocks = (
+                self.writer.let("tl.cdiv({}, {})", stop, count) if stop else self.size(sizes.ceiling(extent, count))
+            )
+            with self.writer.loop(blocks) as block:
                 yield block
 
     @contextlib.contextmanager
-    def loops(self, indices: Sequence[Index], *, unrolled: bool = False) -> Iterator[Self]:
+    def loops(self, indices: Sequence[Index], *, unrolled: bool = False, stop: Value | None = None) -> Iterator[Self]:
         with contextlib.ExitStack() as nest:
             scope = self
             for index in indices:
-                counter = nest.enter_context(self.writer.loop(self.size(index.extent), unrolled=unrolled))
+                counter = nest.enter_context(self.writer.loop(stop or self.size(index.extent), unrolled=unrolled))
                 scope = scope.bind(index, self.as_index(counter))
             yield scope
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from ..ir import access, scalars
+from ..ir import access, ragged, scalars, sizes
 from ..ir.scalars import BOOLEAN, Apply, Inside, Literal, Load, Lookup, Operation, Reduce, Scalar, SizeValue
 from ..ir.sizes import Size
 from ..ir.storage import E8M0
@@ -116,19 +116,28 @@ class Scope(Positions):
     def _reduce(self, reduce: Reduce) -> Value:
         reduce = access.coalesced(_in_memory_order(reduce))
         nothing, length = scalars.identity(reduce.operation, reduce.dtype), count_of(reduce.indices)
-        combine = operation_text(reduce.operation, reduce.dtype)
+        combine, stop = operation_text(reduce.operation, reduce.dtype), self._early_stop(reduce)
         if not self.spare_columns:
             total = self.filled(nothing, self.shape)
-            with self.loops(reduce.indices, unrolled=isinstance(length, int) and length <= UNROLLED_STEPS) as scope:
+            is_short = isinstance(length, int) and length <= UNROLLED_STEPS
+            with self.loops(reduce.indices, unrolled=is_short, stop=None if is_short else stop) as scope:
                 self.writer.line(f"{total} = {combine.format(total, scope.evaluate(reduce.body))}")
             return total
         total = self.filled(nothing, (self.shape[ROWS], self.spare_columns))
-        with self.blocks(length, self.spare_columns) as block:
+        with self.blocks(length, self.spare_columns, stop) as block:
             scope = self.along(COLUMNS, reduce.indices, block, self.spare_columns)
             term, mask = scope.evaluate(reduce.body), scope.lanes[COLUMNS].mask
             term = self.writer.let("tl.where({}, {}, {})", mask, term, self.evaluate(nothing)) if mask else term
             self.writer.line(f"{total} = {combine.format(total, term) if block else scope.spread(term)}")
         return self.across_columns(reduce.operation, total)
+
+    def _early_stop(self, reduce: Reduce) -> Value | None:
+        """For one loop whose length comes from data, as in a sparse row: the longest in the tile."""
+        if len(reduce.indices) != 1 or not (ends := ragged.ends(reduce, *reduce.indices)):
+            return None
+        end, mask = self.as_index(self.size(sizes.minimum(ends[0], reduce.indices[0].extent))), self.mask()
+        end = self.writer.let("tl.where({}, {}, 0)", mask, end) if mask else end
+        return self.writer.name(Value(f"tl.max({end})")) if end.axes else end
 
     def filled(self, fill: Literal, shape: tuple[int, int]) -> Value:
         """A variable."""

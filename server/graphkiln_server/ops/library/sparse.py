@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,7 +13,7 @@ from graphkiln.types import DataType
 from graphkiln_kernels.ir import scalars, tensors
 from graphkiln_kernels.ir.ordering import Scatter
 from graphkiln_kernels.ir.scalars import S32, S64, Operation, Scalar
-from graphkiln_kernels.ir.sizes import Shape, Size
+from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from . import views
 from .context import current, same_size
@@ -56,6 +57,9 @@ class Sparse:
     def _column(self, entry: Size, element: Element = scalars.size_value) -> Scalar:
         return checked(self.columns.at([entry]), self.shape[1], _COLUMN, element)
 
+    def _row(self, rows: Tensor, entry: Size, element: Element = scalars.size_value) -> Scalar:
+        return checked(rows.at([entry]), self.shape[0], _ROW, element)
+
     def _run(self, row: Size, element: Callable[[Size, Size], Scalar]) -> Scalar:
         """`element` of where a compressed row starts and how many values it has."""
         first, start, end, last = (scalars.cast(self.rows.at([n]), S64) for n in (0, row, row + 1, self.shape[0]))
@@ -78,7 +82,7 @@ class Sparse:
     def as_coordinates(self) -> Sparse:
         """COO, whose indices are s64 and in range."""
         given = self._row_of_each()
-        rows = compute([self.count], lambda at: checked(given.at(at), self.shape[0], _ROW))
+        rows = compute([self.count], lambda at: self._row(given, at[0]))
         columns = compute([self.count], lambda at: self._column(at[0]))
         return dataclasses.replace(self, columns=columns, rows=rows, is_compressed=False)
 
@@ -105,19 +109,23 @@ class Sparse:
     def times(self, right: Tensor) -> Tensor:
         """The product with a dense matrix, at the cost of one of its rows for each value."""
         same_size(self.shape[1], right.shape[0], f"{self} and {right} {_DISAGREE}")
-        rows = self._row_of_each()
-        return self._scattered(
-            self.shape[0], right, lambda entry: checked(rows.at([entry]), self.shape[0], _ROW), self._column
-        )
+        if not self.is_compressed:
+            return self._scattered(self.shape[0], right, lambda entry: self._row(self.rows, entry), self._column)
+
+        def row_sum(column: Size, start: Size, length: Size) -> Scalar:
+            step, zero = Index(self.count), scalars.literal(0, right.dtype)
+            factor = self._column(start + step.position, lambda depth: right.at([depth, column]))
+            term = scalars.apply(Operation.MULTIPLY, self.values.at([start + step.position]), factor)
+            # A reduction stops at a bound such as this one, past which it would only add zeros.
+            return scalars.reduce(Operation.ADD, [step], scalars.inside([length - 1 - step.position], term, zero))
+
+        shape = (self.shape[0], right.shape[1])
+        return compute(shape, lambda at: self._run(at[0], functools.partial(row_sum, at[1])))
 
     def after(self, left: Tensor) -> Tensor:
         """`left` times this, as the transpose of the product of their transposes."""
         same_size(left.shape[1], self.shape[0], f"{left} and {self} {_DISAGREE}")
-        rows = self._row_of_each()
-
-        def row(entry: Size, element: Element) -> Scalar:
-            return checked(rows.at([entry]), self.shape[0], _ROW, element)
-
+        row = functools.partial(self._row, self._row_of_each())
         return views.transpose(self._scattered(self.shape[1], views.transpose(left, [1, 0]), self._column, row), [1, 0])
 
     def _scattered(
