@@ -136,6 +136,27 @@ def test_attention_in_narrow_numbers(each_target, random, dtype, mode, limit):
     assert builder.executable.kernels[-1].name.startswith("attention")
 
 
+@on("zen5", "avx2")
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.uint8])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_pointwise_convolution_of_channels_first_transposes_nothing(each_target, random, dtype, stride):
+    x, weights = np.abs(random(2, 24, 21, 27) * 40).round(), (random(38, 12, 1, 1) * 20).round()
+    builder = Builder()
+    operands = [builder.input(x.astype(dtype), ["batch", *x.shape[1:]])]
+    operands.append(builder.constant(weights.astype(np.int8 if dtype == np.uint8 else dtype)))
+    if dtype == np.uint8:
+        operands = [builder.op("Dequantize", operand, scales=[1.0]) for operand in operands]
+    window = {"strides": [stride] * 2, "dilations": [1, 1], "pads_begin": [0, 0], "pads_end": [0, 0]}
+    builder.op(
+        "ReLU", builder.op("Convolution", *operands, **window, groups=2, data_format="NCX", weights_format="OIX")
+    )
+
+    actual = builder.run(each_target)
+
+    np.testing.assert_array_equal(actual, np.maximum(convolve(x, weights, *window.values(), 2), 0).astype(actual.dtype))
+    assert len(builder.executable.kernels) == stride
+
+
 def test_a_variable_operand_is_packed_as_it_goes(each_target, random):
     x, weights = random(3, 700), random(150, 700)
     builder = Builder()

@@ -51,8 +51,10 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
         is_last = (done + depth).equals(taps * channels)
         if is_packed(tensor):
             right = panel.packed(scope, tensor) + done * width
+            coming = right + depth * width
         else:
             right = _pack_slice(tensor, kernel, scope, panel, done, depth, depth_limit)
+            coming = _next_matrix(tensor, scope, right) + (scope.size(panel.first) * taps * channels + done * width)
         with pieces(share.row_count, feed.tile_rows) as tile:
             # Sums that are finished at once stay in the same few cache lines.
             sums = block_sums + select(is_last & done.equals(0), 0, tile.first * width)
@@ -68,7 +70,7 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
                 sums=sums,
                 sums_step=width,
                 accumulate=done,
-                **share.streaming(right, depth, width, tile),
+                **share.streaming(right, depth, width, tile, coming),
             )
             feed.multiply(scope, call, tile.length, panel)
             with when(is_last), loop(tile.length) as row:
@@ -84,6 +86,16 @@ def _tallest_block(tensor: Contraction, row_count: Size, cache_bytes: int) -> Si
     cached = sizes.divide(cache_bytes // 3 // dot_of(tensor).left.itemsize, sizes.maximum(length, 1))
     tallest = sizes.minimum(sizes.maximum(cached, BLOCK_ROWS[0]), BLOCK_ROWS[1])
     return sizes.minimum(tallest, sizes.maximum(row_count, 1))
+
+
+def _next_matrix(tensor: Contraction, scope: Scope, otherwise: Pointer) -> Pointer:
+    """Where the next of a batch of variable operands starts. The units of this one fetch it between them."""
+    loads = [load for load in scalars.loads(tensor.right) if tensor.column in load.free]
+    if not loads or not tensor.batch:
+        return otherwise
+    corner = {tensor.batch[-1]: tensor.batch[-1] + 1, **dict.fromkeys([*tensor.depth, tensor.column], 0)}
+    start = scope.buffers[loads[0].tensor] + scope.size(sizes.substitute(access.offset(loads[0]), corner))
+    return Pointer(start.raw, otherwise.dtype)
 
 
 def is_packed(tensor: Contraction) -> bool:

@@ -38,6 +38,7 @@ class Dot(enum.Enum):
     SCALED = ("scaled", S16, S16, F32)  # See `scaled.py`.
     BYTE = ("byte", U8, S8, S32)
     SMALL_BYTE = ("small byte", U8, S8, S32)  # It saturates if a weight passes `LARGEST_IN_PAIRS`.
+    TURNED_BYTE = ("turned byte", S8, U8, S32)
     SIGNED_BYTE = ("signed byte", S8, S8, S32)
 
     def __init__(self, _: str, left: DType, right: DType, sums: DType) -> None:
@@ -60,7 +61,7 @@ class Dot(enum.Enum):
             return target.bfloat_dot
         if self is Dot.SCALED:
             return target.word_accumulate
-        return target.byte_dot if self.left == target.left_bytes else ""
+        return target.byte_dot if {self.left, self.right} == {target.left_bytes, S8} else ""
 
     def parts(self, words: Value, dtype: DType, target: Target) -> list[Callable[[], Value]]:
         """A word's numbers, as wide as the target needs them. They are made on demand, to spare registers."""
@@ -77,7 +78,7 @@ class Dot(enum.Enum):
             return fma(left, right, total)
         if name := self.instruction(target):
             kind = ir.VectorType(_element(self.left), total.lanes * self.numbers_in_word)
-            operands = (builder().bitcast(words.raw, kind) for words in (left, right))
+            operands = (builder().bitcast(words.raw, kind) for words in (left, right)[:: -1 if self.right == U8 else 1])
             return Value(call(f"llvm.{name}", total.raw.type, total.raw, *operands), total.dtype, total.lanes)
         if self is Dot.SMALL_BYTE:
             lanes = 2 * total.lanes

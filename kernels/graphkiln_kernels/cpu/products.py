@@ -191,11 +191,11 @@ class Share:
         tiles = (last - first + tile_rows - 1) // tile_rows
         return Share(scope, first, last - first, tiles, panel, others * blocks)
 
-    def streaming(self, right: Pointer, depth: Value, width: int, tile: Piece) -> dict[str, Any]:
-        """A tile's right operand. Between them, the block's tiles fetch as much again of what follows it."""
+    def streaming(self, right: Pointer, depth: Value, width: int, tile: Piece, coming: Pointer) -> dict[str, Any]:
+        """A tile's right operand. Between them, the block's tiles fetch as much again of what is `coming`."""
         row_bytes = width * WORD_BYTES
         step = at_most((self.tile_count + row_bytes - 1) // self.tile_count, row_bytes // 2)
-        ahead = right + depth * width + tile.number * depth * step // WORD_BYTES
+        ahead = coming + tile.number * depth * step // WORD_BYTES
         return {"right": right, "ahead": ahead, "ahead_step": step}
 
 

@@ -162,13 +162,14 @@ def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
 
     packed, depth = panel.packed(scope, tensor), scope.size(channels)
     with loop(points) as point, pieces(share.row_count, tile_rows) as tile:
+        right = packed + point * depth * width
         Tile(
             left=table + tile.first,
             offset=point * scope.size(input_step),
             depth=depth,
             sums=sums + point * scope.size(sums_step) + tile.first * width,
             sums_step=width,
-            **share.streaming(packed + point * depth * width, depth, width, tile),
+            **share.streaming(right, depth, width, tile, right + depth * width),
         ).multiply(scope, Dot.FLOAT, tile_rows, tile.length, panel)
 
     with loop(share.row_count) as row:

@@ -16,6 +16,7 @@ from .backend import Pass
 from .job import Job
 from .methods import Chooser
 from .packing import pack_operands
+from .turning import turn_products
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class CpuBackend:
 
     def passes(self, job: Job) -> dict[str, Pass]:
         chooser = Chooser(self.target, is_strict=job.fpmath_mode is FpmathMode.strict)
-        return {"pack_operands": lambda program: pack_operands(program, chooser)}
+        return {
+            "turn_products": lambda program: turn_products(program, self.target.lanes),
+            "pack_operands": lambda program: pack_operands(program, chooser),
+        }
 
     def emit(self, tensor: Tensor, call: Call) -> Source:
         return emit_kernel(tensor, call, self.target)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from graphkiln_kernels.cpu.dots import S8, Dot
+from graphkiln_kernels.cpu.dots import Dot
 from graphkiln_kernels.cpu.products import Rows
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import scalars, sizes, tensors
-from graphkiln_kernels.ir.scalars import F32, U8, Load, Scalar
+from graphkiln_kernels.ir.scalars import F32, Load, Scalar
 from graphkiln_kernels.ir.storage import BF16
 from graphkiln_kernels.ir.tensors import Attention, Contraction
 
 # What a symbolic size is taken to be.
 TYPICAL_SIZE = 128
+# How much longer packing takes in kernels of its own.
+THROUGH_MEMORY = 5
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Costs:
     sum_vector: float = 0  # To restore a vector of sums.
     column_vector: float = 0  # To pack a vector of a variable right operand.
 
-    def of(self, product: Contraction, lanes: int, *, fixed: bool) -> float:
+    def of(self, product: Contraction, lanes: int, packings: int) -> float:
         rows, depth, columns = (
             sizes.estimate(sizes.product(index.extent for index in indices), lambda _: TYPICAL_SIZE)
             for indices in (product.rows, product.depth, [product.column])
@@ -37,7 +39,7 @@ class Costs:
         runs = sizes.estimate(left.tap_count) if (left := Rows.of(product)) else 1
         converting = self.row + self.run * runs + self.row_vector * depth / lanes
         each_row = converting + vectors * (self.sum_vector + depth * self.products)
-        return rows * each_row + (0 if fixed else depth * vectors * self.column_vector) + 1
+        return rows * each_row + packings * depth * vectors * self.column_vector + 1
 
 
 PLAIN = Costs(0.5, column_vector=2)
@@ -52,10 +54,11 @@ class Chooser:
     target: Target
     is_strict: bool
 
-    def for_product(self, product: Contraction, *, fixed: bool) -> tuple[Contraction, float]:
+    def for_product(self, product: Contraction, *, fixed: bool, in_cache: bool = False) -> tuple[Contraction, float]:
         """The product with its method, and how many times quicker than plain f32 that should be."""
-        if product.left.dtype in (U8, S8):
-            return dataclasses.replace(product, method=Dot.BYTE if product.left.dtype == U8 else Dot.SIGNED_BYTE), 1
+        for dot in (Dot.BYTE, Dot.TURNED_BYTE, Dot.SIGNED_BYTE):
+            if (dot.left, dot.right) == (product.left.dtype, product.right.dtype):
+                return dataclasses.replace(product, method=dot), 1
         if self.target.bfloat_dot and (left := _as_bfloat(product.left)) and (right := _as_bfloat(product.right)):
             return dataclasses.replace(product, left=left, right=right, method=Dot.BFLOAT), 2
         candidates = {Dot.FLOAT: PLAIN}
@@ -65,7 +68,8 @@ class Chooser:
             candidates[Dot.SCALED] = SCALED if self.target.word_accumulate else SCALED_IN_TWO_STEPS
         if self.target.spare_adders and fixed and stored >= F32.itemsize and _has_fixed_size(product):
             candidates[Dot.CROSSED] = CROSSED
-        cycles = {dot: costs.of(product, self.target.lanes, fixed=fixed) for dot, costs in candidates.items()}
+        packings = 0 if fixed else 1 if in_cache else THROUGH_MEMORY
+        cycles = {dot: costs.of(product, self.target.lanes, packings) for dot, costs in candidates.items()}
         best = min(cycles, key=cycles.__getitem__)
         return dataclasses.replace(product, method=best), cycles[Dot.FLOAT] / cycles[best]
 
@@ -76,7 +80,9 @@ class Chooser:
             weights = tensors.map_over(weights.indices, body)
             row = Load(dataclasses.replace(mixture.left.tensor, dtype=BF16), mixture.left.position)
             mixture = dataclasses.replace(mixture, left=scalars.cast(row, F32))
-        scores, mixture = (self.for_product(part, fixed=False)[0] for part in (attention.scores, mixture))
+        scores, mixture = (
+            self.for_product(part, fixed=False, in_cache=True)[0] for part in (attention.scores, mixture)
+        )
         return dataclasses.replace(attention, scores=scores, weights=weights, mixture=mixture)
 
 
