@@ -195,7 +195,7 @@ def _is_short(index: Index, lanes: int) -> bool:
 
 def _suits_vectors(index: Index, body: Scalar, lanes: int) -> bool:
     def reads_along(reduce: Reduce) -> bool:
-        repeated = (load for load in scalars.loads(reduce) if not load.free.isdisjoint(reduce.indices))
+        repeated = (load for load in scalars.loads(reduce) if not load.free <= reduce.free)
         return any(access.stride(load, index) in range(1, vectors.LONGEST_STEP + 1) for load in repeated)
 
     if _is_short(index, lanes) or index in ragged_indices(body):
