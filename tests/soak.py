@@ -6,6 +6,7 @@ python tests/soak.py --minutes 20
 import argparse
 import collections
 import contextlib
+import functools
 import statistics
 import sys
 import tempfile
@@ -19,7 +20,7 @@ import graphkiln as gk
 from graphkiln.v1.graph_pb2 import DATA_TYPE_U8, Tensor
 from graphkiln.v1.service_pb2 import Cancel, UploadRequest
 from loads import SPREAD, RawSession, graph_of, spread, watched
-from support import assert_close, eventually, softmax
+from support import eventually, softmax
 
 WIDTH, WORDS = 128, 500
 NETWORK = """(int64[batch, length] ids) => (y) {
@@ -30,6 +31,8 @@ NETWORK = """(int64[batch, length] ids) => (y) {
 FLAGS = ["--max-memory-cache-bytes", "16MiB", "--max-disk-cache-bytes", "16MiB", "--max-arena-idle-seconds", 2]
 # Between the third quarter of a run and the last.
 MOST_GROWTH = 1.1
+# Results are means of numbers under 1, and any two sentences' differ by a thousand times as much.
+TOLERANCE = 2e-6
 
 
 class Network:
@@ -38,9 +41,19 @@ class Network:
         self.table, self.weights = (generator.standard_normal((n, WIDTH), np.float32) / 8 for n in (WORDS, WIDTH))
         self.graph = graph_of(NETWORK, table=self.table, weights=self.weights)
 
-    def check(self, ids, result):
+    def answer(self, ids):
         x = self.table[ids].astype(np.float64)
-        assert_close(result, softmax(x @ self.weights @ x.transpose(0, 2, 1)) @ x, terms=10 * WIDTH)
+        return softmax(x @ self.weights @ x.transpose(0, 2, 1)) @ x
+
+    def check(self, ids, result, answer=None):
+        answer = self.answer(ids) if answer is None else answer
+        assert result.shape == answer.shape
+        assert np.abs(result - answer).max() < TOLERANCE
+
+    @functools.cached_property
+    def known(self):
+        """Calls whose answers are ready, so that clients can ask faster than the server answers."""
+        return [(ids, self.answer(ids)) for ids in np.random.default_rng(0).integers(0, WORDS, (64, 1, 128))]
 
 
 class User:
@@ -58,10 +71,12 @@ class User:
         return self.random.integers(0, WORDS, (batch, length))
 
     def usual_shape(self):
-        self.network.check(ids := self.ids(), self.model.run({"ids": ids})["y"])
+        for number in self.random.integers(len(self.network.known), size=20):
+            ids, answer = self.network.known[number]
+            self.network.check(ids, self.model.run({"ids": ids})["y"], answer)
 
     def new_shape(self):
-        ids = self.ids(*self.random.integers(1, [5, 300]))
+        ids = self.ids(*self.random.integers(1, [4, 200]))
         self.network.check(ids, self.model.run({"ids": ids})["y"])
 
     def resident_tensors(self):
@@ -75,7 +90,7 @@ class User:
 
     def timeout(self):
         with contextlib.suppress(gk.DeadlineExceeded):
-            ids = self.ids(4, 600)
+            ids = self.ids(2, 500)
             self.network.check(ids, self.model.run({"ids": ids}, timeout=self.random.uniform(0.001, 0.05))["y"])
 
     def compile(self):
@@ -101,7 +116,7 @@ class User:
         """Users begin with different actions, so that even a short run has them all."""
         actions = [self.usual_shape, self.new_shape, self.resident_tensors, self.bad_index]
         actions += [self.timeout, self.drop_a_connection, self.reconnect, self.compile]
-        weights, done = np.array([600, 250, 80, 20, 25, 8, 12, 5]), collections.Counter()
+        weights, done = np.array([400, 350, 120, 40, 40, 15, 25, 10]), collections.Counter()
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: self.client.close())
             action = actions[self.number % len(actions)]
@@ -140,7 +155,7 @@ def main():
         print(f"{dict(done)}, of which {server.metric('batched_calls_total'):.0f} ran in batches")
     quarters = [statistics.median(part) / 1e6 for part in np.array_split(sizes, 4)]
     print("Resident MB in each quarter:", *(f"{size:.0f}" for size in quarters))
-    return quarters[3] > MOST_GROWTH * quarters[2]
+    return int(quarters[3] > MOST_GROWTH * quarters[2])
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ class Operations:
         check_graph(request.graph, self.registry.limits)
         # However a constant came, the key names it by its content.
         held = [
-            self._name_by_content(tensor)
+            self._name_by_content(tensor, cancellation)
             for tensor in request.graph.constants
             if tensor.HasField("handle") or len(tensor.data) > wire.SMALL_CONSTANT_BYTES
         ]
@@ -57,8 +57,9 @@ class Operations:
         self.holdings.pin(executable)
         return messages.CompileResponse(compiled=encode_executable(executable))
 
-    def _name_by_content(self, tensor: graph_pb2.Tensor) -> object:
+    def _name_by_content(self, tensor: graph_pb2.Tensor, cancellation: Cancellation) -> object:
         """Rewrites the message. Returns what keeps the content alive."""
+        cancellation.check()
         array = decode_tensor(tensor, self.holdings).in_order()
         if array.buffer.size <= wire.SMALL_CONSTANT_BYTES:
             tensor.CopyFrom(header(array, tensor.id, data=array.buffer.bytes.tobytes()))
