@@ -13,6 +13,7 @@ from graphkiln_kernels.cpu.winograd import as_winograd
 from graphkiln_kernels.ir import access, scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import F32, S32, Load, Operation
+from graphkiln_kernels.ir.sizes import Index
 from graphkiln_kernels.ir.tensors import Attention, Contraction, Layout, Tensor
 
 from .fold import constant_tensors
@@ -78,6 +79,7 @@ def _with_compressed_weights(product: Contraction, target: Target) -> Contractio
     """The kernel expands them a slice at a time. Each array that it reads is cut into panels as it is."""
 
     def in_panels(load: Load) -> Load | None:
+        load = _with_axis_for(product.column, load)
         if product.column not in load.position:
             return None
         axis = load.position.index(product.column)
@@ -91,3 +93,15 @@ def _with_compressed_weights(product: Contraction, target: Target) -> Contractio
         return Load(dataclasses.replace(copy_of(load.tensor), layout=layout), load.position)
 
     return dataclasses.replace(product, right=scalars.rewrite_loads(product.right, in_panels))
+
+
+def _with_axis_for(column: Index, load: Load) -> Load:
+    """Scales often come as one flat array, with a run of them for each column."""
+    run = access.stride(load, column) if load.tensor.rank == 1 else None
+    if run is None or run in (0, 1) or load.tensor.shape != (column.extent * run,):
+        return load
+    within = load.position[0] - column * run
+    if not (sizes.is_nonnegative(within) and sizes.is_nonnegative(run - 1 - within)):
+        return load
+    table = tensors.compute([column.extent, run], lambda at: Load(load.tensor, (at[0] * run + at[1],)))
+    return Load(table, (column, within))
