@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import concurrent.futures
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from . import wire
 from ._progress import Activity
 from ._session import Session
 from ._stream import Stream
-from ._transfers import Handle, chunks_of, upload
+from ._transfers import Handle, upload
 from ._waiting import Waiter
 from .errors import InvalidArguments, InvalidGraph
 from .graph import Graph, LogicalTensor, PortKey
@@ -121,25 +120,11 @@ class Compilation(Source):
         self.request = CompileRequest(
             graph=wire.encode_graph(graph), ports=map(wire.encode_logical, ports), device=device
         )
-        for port, array in sorted(graph.constants.items()):
-            if array.nbytes <= wire.SMALL_CONSTANT_BYTES:
-                message = wire.encode_array(array, port)
-            else:
-                message = wire.header(array, port)
-                message.sha256 = _digest(array)
-                self._large_constants[message.sha256] = array
-            self.request.graph.constants.append(message)
+        self._large_constants = wire.add_constants(self.request.graph, graph)
 
     async def _obtain(self, session: Session, waiter: Waiter) -> Binding:
         reply = await self.call(session, SessionRequest(compile=self.request), "compile", waiter)
         return Binding(reply.compiled, session.stream)
-
-
-def _digest(array: NDArray[Any]) -> bytes:
-    digest = hashlib.sha256()
-    for chunk in chunks_of(array):
-        digest.update(chunk)
-    return digest.digest()
 
 
 class ServedModel(Source):

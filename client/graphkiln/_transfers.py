@@ -47,7 +47,7 @@ class Handle:
     __del__ = release
 
 
-def chunks_of(array: NDArray[Any], advance: Callable[[int], None] | None = None) -> Iterator[Chunk]:
+def _counted_chunks(array: NDArray[Any], advance: Callable[[int], None] | None) -> Iterator[Chunk]:
     for piece in wire.chunks(array):
         yield piece
         if advance:
@@ -70,7 +70,7 @@ async def upload(
     if over:
         header.handle = over
     request = SessionRequest(upload=UploadRequest(tensor=header, constant=constant))
-    return (await session.call(request, waiter, chunks=chunks_of(array, advance))).upload.tensor
+    return (await session.call(request, waiter, chunks=_counted_chunks(array, advance))).upload.tensor
 
 
 async def download(handle: Handle, waiter: Waiter, array: NDArray[Any] | None = None) -> NDArray[Any]:
