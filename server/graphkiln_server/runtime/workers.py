@@ -18,13 +18,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
 import cachetools
 import pebble
 
-from graphkiln.errors import Internal, Unavailable
+from graphkiln.errors import Error, Internal, Unavailable
 from graphkiln_kernels.cpu.emit import emit_support
 
 from ..compiler.backend import Backend
@@ -132,18 +133,21 @@ class Workers:
         try:
             cancellation.check()
             reservation, started = Reservation(WORKER_BYTES, "a compile worker"), time.monotonic()
-            future, process_ids = self._start(task, *arguments)
+            future, processes = self._start(task, *arguments)
             try:
                 while not concurrent.futures.wait([future], POLL_SECONDS).done:
                     cancellation.check()
-                    for process_id in process_ids:
-                        self._watch(process_id, reservation)
+                    for process in processes:
+                        self._watch(process.pid or 0, reservation)
                     is_long = room is self._room and time.monotonic() - started > LONG_SECONDS
                     if is_long and self._long_room.acquire(blocking=False):
                         room.release()
                         room = self._long_room
-            finally:
-                future.cancel()  # This kills the process, unless it is done.
+            except Error:
+                # Cancelling the future would race with its result, and print a traceback.
+                for process in processes:
+                    process.kill()
+                raise
             return future.result()
         except pebble.ProcessExpired as error:
             raise Internal(f"the compiler's process died with status {error.exitcode}") from None
@@ -152,14 +156,14 @@ class Workers:
         finally:
             room.release()
 
-    def _start(self, task: Callable[..., Any], *arguments: Any) -> tuple[Future[Any], list[int]]:
-        """Also gives the process's id, unless it has ended already."""
+    def _start(self, task: Callable[..., Any], *arguments: Any) -> tuple[Future[Any], list[BaseProcess]]:
+        """Also gives the process, unless it has ended already."""
         with self._starting:
             if self._closed:
                 raise Unavailable("the server is stopping")
             others = multiprocessing.active_children()
             future = _in_a_process(task, *arguments)
-            return future, [new.pid for new in multiprocessing.active_children() if new.pid and new not in others]
+            return future, [new for new in multiprocessing.active_children() if new not in others]
 
     def _watch(self, process_id: int, reservation: Reservation) -> None:
         with contextlib.suppress(OSError):  # It may just have ended.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from graphkiln.errors import Error, Internal, OutOfMemory
+from graphkiln.errors import Error, Internal, OutOfMemory, Overloaded
 from graphkiln.v1 import service_pb2
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,8 @@ def as_error(exception: Exception) -> Error:
         return exception.with_traceback(None)
     if isinstance(exception, MemoryError):
         return OutOfMemory("the server ran out of memory")
+    if isinstance(exception, RecursionError):
+        return Overloaded("the graph's expressions are nested too deeply for this server")
     log.error("a call failed", exc_info=exception)
     return Internal(f"a fault in graphkiln ({type(exception).__name__}); the server's log has the details")
 

@@ -116,7 +116,10 @@ class Session:
         if not self._backlog.places.acquire(blocking=False):
             raise self._registry.limits.refusal("calls", "there would be one more call under way")
         cancellation = self._running[number] = Cancellation(request.timeout_seconds)
-        self._tasks.add(task := self._backlog.threads.submit(self._run, number, work, cancellation))
+        self._submit(self._run, number, work, cancellation)
+
+    def _submit(self, function: Callable[..., None], *arguments: object) -> None:
+        self._tasks.add(task := self._backlog.threads.submit(function, *arguments))
         task.add_done_callback(self._tasks.discard)
 
     def _run(self, number: int, work: Work, cancellation: Cancellation) -> None:
@@ -181,14 +184,17 @@ class Session:
                 self._outbox.send(SessionResponse(id=request.id, upload=upload.finish()))
 
     def _download(self, request: SessionRequest) -> None:
-        array = self._holdings.get(request.download.handle)
+        """It takes no place in the backlog, so that a full one never wastes a result."""
+        self._check_room(number := request.id)
+        parts = download(self._holdings.get(request.download.handle), tuple(request.download.strides))
+        cancellation = self._running[number] = Cancellation(request.timeout_seconds)
 
-        def work(cancellation: Cancellation) -> Iterator[SessionResponse]:
-            for message, more in download(array, request.download.strides):
+        def replies() -> Iterator[SessionResponse]:
+            for message, more in parts:
                 cancellation.check()
-                yield SessionResponse(id=request.id, more=more, download=message)
+                yield SessionResponse(id=number, more=more, download=message)
 
-        self._start(request, work)
+        self._submit(self._outbox.post, self._to_the_end(number, replies()))
 
 
 def _failure(number: int, error: Exception) -> SessionResponse:
