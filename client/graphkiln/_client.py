@@ -179,9 +179,17 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         executable = await self._compile(graph, engine=engine, device=device, fpmath_mode=fpmath_mode, timeout=timeout)
         return self._primitive_class(executable, request)
 
-    async def _reorder(self, value: Any, desc: MemoryDesc, *, keep: bool = False, timeout: float | None = None) -> Any:
+    async def _reorder(
+        self,
+        value: Any,
+        desc: MemoryDesc,
+        *,
+        keep: bool = False,
+        engine: Engine | str = Engine.cpu,
+        timeout: float | None = None,
+    ) -> Any:
         """`value` in another layout, encoding or type: a reorder primitive, made and executed once."""
-        reorder = await self._primitive("reorder", {Arg.FROM: value}, {Arg.TO: desc}, timeout=timeout)
+        reorder = await self._primitive("reorder", {Arg.FROM: value}, {Arg.TO: desc}, engine=engine, timeout=timeout)
         return (await reorder._execute({Arg.FROM: value}, keep=keep, timeout=timeout))[Arg.TO]
 
     async def _upload(
