@@ -68,6 +68,18 @@ def test_products_are_as_precise_as_the_fpmath_mode_says(gpu, random, mode, leas
     assert least <= error_of(model.run({"x": data})["y"], data.astype(float) @ weights) < most
 
 
+def test_a_query_that_sees_no_key_gives_zeros(gpu, random):
+    query, keys, bias = (
+        ops.input(name, "f32", shape) for name, shape in [("q", [9, 8]), ("k", ["n", 8]), ("b", [9, 1])]
+    )
+    weights = ops.softmax(query @ keys.T + bias)
+    model = gpu.compile(ops.graph(y=ops.where(ops.onnx.is_nan(weights), 0.0, weights) @ keys), engine="gpu")
+    q, k, b = random(9, 8), random(5, 8), np.float32([[0], [-np.inf], [0]] * 3)
+    assert_close(model.run({"q": q, "k": k, "b": b})["y"], softmax(q @ k.T) @ k * (b == 0), terms=100)
+    assert_close(model.run({"q": q, "k": k[:0], "b": b})["y"], np.zeros((9, 8)))
+    assert templates(model) == ["attention"]
+
+
 def test_small_types_convert_as_ml_dtypes_does(gpu):
     dtypes = [ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2, ml_dtypes.float4_e2m1fn, ml_dtypes.int4]
     data = np.float32([0, -0.0, 0.001, 0.0146, -0.26, 0.75, 1.0625, -2.5, 5.1, -7])

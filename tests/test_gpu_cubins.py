@@ -63,9 +63,10 @@ def transformer():
 
 
 @pytest.mark.parametrize(("target", "instruction"), [(A100, "mma.sync"), (H100, "wgmma")], ids=["sm_80", "sm_90"])
-@pytest.mark.parametrize("network", [convolutional_network, transformer])
-def test_a_network_compiles_to_pipelined_tensor_core_kernels(network, target, instruction):
-    assert sum(instruction in ptx and "cp.async" in ptx for ptx in ptx_of(network(), target)) >= 2
+@pytest.mark.parametrize(("network", "pipelined"), [(convolutional_network, 1), (transformer, 3)])
+def test_a_network_compiles_to_pipelined_tensor_core_kernels(network, pipelined, target, instruction):
+    """That is, every product but those of three channels or of one step."""
+    assert sum(instruction in ptx and "cp.async" in ptx for ptx in ptx_of(network(), target)) == pipelined
 
 
 @pytest.mark.parametrize("case", ["pointwise", "rows of any length", "prefix", "sort", "scatter"])
@@ -85,7 +86,7 @@ def test_the_other_templates_compile(case):
 def test_a_matmul_has_asynchronous_copies_and_the_arithmetic_of_its_type(dtype, mode, instruction):
     x = ops.input("x", dtype, ["rows", 512])
     graph = ops.graph(
-        y=(onnx.matmul_integer if dtype == "s8" else onnx.matmul)(x, noise(512, 256, dtype=x.dtype.numpy))
+        y=(onnx.matmul_integer if dtype == "s8" else onnx.matmul)(x, noise(512, 256, dtype=gk.DataType(dtype).numpy))
     )
     graph.set_fpmath_mode(mode)
     [ptx] = ptx_of(graph, H100)

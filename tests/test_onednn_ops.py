@@ -84,5 +84,6 @@ def test_reducing_no_elements(client, random, kind, nothing):
     np.testing.assert_array_equal(run_op(client, kind, random(3, 0), axes=[1]), np.full(3, nothing, np.float32))
 
 
+@pytest.mark.cpu_only
 def test_denormals_are_flushed(client):
     assert not run_op(client, "Multiply", np.full(99_999, 1e-20, np.float32), np.float32([1e-20])).any()

@@ -39,6 +39,7 @@ def test_a_donated_tensor_takes_its_paired_output(client, random, aliased):
     assert_close(resident.numpy(), expected, terms=400)
 
 
+@pytest.mark.cpu_only
 def test_a_run_that_fails_loses_what_it_was_overwriting_and_nothing_else(client, random):
     model = onnx_model(
         "(float[4] x, int64[4] places) => (y) { picked = Gather(table, places) y = Add(picked, x) }",

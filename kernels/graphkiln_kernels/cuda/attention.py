@@ -91,6 +91,8 @@ def _emit_tile(tensor: Attention, softmax: Softmax, rows: Scope, width: int) -> 
     results = results.bind(softmax.total, writer.let("total[:, None] * {}", change))
     for factor in softmax.factors:
         change = writer.let("{} * {}", change, results.evaluate(factor))
+    if not sizes.is_nonnegative(key.extent - 1):
+        change = writer.let("tl.where({} > 0, {}, 0.0)", results.size(key.extent), change)  # A sum over no keys.
     scaled = "tl.where({1} == {1}, {0} * {1}, 0.0)" if softmax.hides_nan else "{} * {}"
     results = results.bind(Accumulated(F32), writer.let(scaled, mixed, change))
     results.store(tensor, tensor.offset(tensor.position), results.evaluate(mixture.epilogue))

@@ -24,7 +24,7 @@ from .writer import COLUMNS, ROWS, Value
 # From the largest down, with the depth in bytes.
 TENSOR_CORE_TILES = (
     Tile(128, 256, 128, warps=8, stages=3),
-    Tile(128, 128, 128, warps=8, stages=3),
+    Tile(128, 128, 128, warps=4, stages=3),
     Tile(128, 64, 128, warps=4, stages=4),
     Tile(64, 64, 128, warps=4, stages=4),
     Tile(64, 32, 256, warps=4, stages=4),

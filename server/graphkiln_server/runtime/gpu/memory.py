@@ -24,21 +24,28 @@ CHUNK_BYTES = 2 << 20
 # The rest is for the driver, and for kernels' code and stacks.
 USABLE_PERCENT = 90
 
+_KEEPING = threading.Lock()
+
 
 class DeviceBuffer(Buffer):
     """`pointer` is its address on the device. Whatever works on the device has finished before its caller returns."""
 
-    __slots__ = ("_whole", "memory", "pointer")
+    __slots__ = ("_is_copied", "_whole", "memory", "pointer")
 
     def __init__(self, memory: Memory, pointer: int, size: int, whole: DeviceBuffer | None = None) -> None:
         self.memory, self.pointer, self.size, self._whole = memory, pointer, size, whole
+        self._is_copied = False
 
     def __getattr__(self, name: str) -> Any:
         """The slots for the host's copy are empty until one is needed."""
         if name not in Buffer.__slots__:
             raise AttributeError(name)
         copy = self.memory.download(self)
-        Buffer.__init__(self, copy.bytes, copy.address, copy._reservation)
+        # Of two threads' copies only one may be kept, as the other thread may be using its address already.
+        with _KEEPING:
+            if not self._is_copied:
+                Buffer.__init__(self, copy.bytes, copy.address, copy._reservation)
+                self._is_copied = True
         return getattr(self, name)
 
     def part(self, start: int, count: int) -> DeviceBuffer:
@@ -142,7 +149,7 @@ class Memory:
 
     def copy(self, source: Buffer, destination: DeviceBuffer) -> None:
         channel = self._up
-        if isinstance(source, DeviceBuffer) and source.memory is self:
+        if isinstance(source, DeviceBuffer) and source.memory is self and source.size:
             with channel.lock, self._device.current():
                 ok(cuda.cuMemcpyDtoDAsync(destination.pointer, source.pointer, source.size, channel.stream))
                 channel.wait()
