@@ -76,7 +76,7 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         if address is None and (token is not None or tls):
             raise InvalidArguments("`token` and `tls` are for a server at an address, and none is given")
         if progress and importlib.util.find_spec("rich") is None:
-            raise InvalidArguments("progress bars need rich: pip install 'graphkiln-client[cli]'")
+            raise InvalidArguments("progress bars need the rich package: `pip install rich`")
         place = EmbeddedServer() if address is None else Endpoint(address, token, tls)
         self._connection = Connection(place, self._waiter_class, checked_seconds(retry_seconds, "`retry_seconds`"))
         self._shows_progress = address is None if progress is None else progress
