@@ -157,6 +157,21 @@ def test_a_pointwise_convolution_of_channels_first_transposes_nothing(each_targe
     assert len(builder.executable.kernels) == stride
 
 
+@on("zen5", "avx2")
+@pytest.mark.parametrize("hiding", [-np.inf, np.finfo(np.float32).min])
+def test_skipping_hidden_keys_changes_nothing(each_target, random, hiding):
+    q, k, v = (random(4, 210, 24) for _ in range(3))
+    mask = np.triu(np.full((4, 210, 210), hiding, np.float32), 1)
+    # A row with nothing to see, a row that sees a late key, and NaNs under the mask.
+    mask[0, 9], mask[0, 30, 209], k[1, 200, 3], v[2, 200, 3], q[3, 5, 0] = hiding, 0, np.nan, np.nan, np.inf
+    builder = Builder()
+    scores = builder.op("Add", builder.op("MatMul", q, k, transpose_b=True), mask)
+    builder.op("MatMul", builder.op("SoftMax", scores, axis=-1), v)
+    with np.errstate(invalid="ignore"):
+        expected = softmax((q.astype(np.float64) @ k.swapaxes(1, 2) + mask).astype(np.float32)) @ v
+    assert_close(builder.run(each_target), expected, terms=400)
+
+
 def test_a_variable_operand_is_packed_as_it_goes(each_target, random):
     x, weights = random(3, 700), random(150, 700)
     builder = Builder()

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..ir import scalars, sizes
-from ..ir.sizes import Index, Size
+from ..ir.sizes import Index, Size, Symbol
 from ..ir.tensors import Attention, Contraction, Map, Private, map_over
-from .control import call_named, loop, pieces, when
+from .control import Variable, call_named, loop, pieces, when
 from .dots import WORD_BYTES, Dot
 from .feeds import Feed
 from .kernel import Kernel
@@ -19,8 +19,9 @@ from .methods import feed_for
 from .products import Epilogue, Panel, Share, dot_of, join_rows, panel_width, plain_columns, with_whole_words
 from .scaled import scale_panel, words_for
 from .scope import Scope
+from .skipping import Skipping
 from .tiles import Tile
-from .values import Pointer, Value
+from .values import Pointer, Value, select
 
 BLOCK_ROWS = 192
 MOST_TILES = 4
@@ -52,6 +53,8 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
     raw, weights = (kernel.scratch(row.dtype, height * row_step) for row in (score_row, weight_row))
     query_feed, weight_feed = (feed_for(part, row_values, kernel, height) for part in (scores, mixture))
     sums = kernel.scratch(dot_of(mixture).sums, height * values.width)
+    own_rows = scores.rewritten(lambda part: scalars.substitute(part, row_values))
+    skipping = Skipping.of(row_function, score_row, own_rows, mixture)
 
     with pieces(share.row_count, scope.size(height)) as group:
 
@@ -66,15 +69,26 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
             query_feed.prefetch(at_row(scope, row + group.length))
             with values.panels(at_row(scope, row)) as (inner, panel):
                 epilogue.prefetch(inner, panel, kernel.result)
-        with keys.panels(scope) as (inner, panel):
-            keys.multiply(inner, query_feed, group.length, panel, raw + inner.size(panel.first), row_step)
+        all_keys = scope.size(key.extent)
+        live = Variable(all_keys)
+        if skipping:
+            live.value = skipping.live_keys(scope, group.length, lambda row: at_row(scope, row), keys.width)
+            with loop(group.length) as row:
+                skipping.clear(scope, at_row(scope, row).buffers[score_row], live.value)
+        with keys.panels(scope) as (inner, panel), when(inner.size(panel.first) < live.value):
+            words = scope.size(query_feed.words)
+            keys.multiply(inner, query_feed, group.length, words, panel, raw + inner.size(panel.first), row_step)
 
         nest.emit_points(group.length, lambda row: (inner := at_row(scope, row), inner.buffers[weight_row]))
 
         with loop(group.length) as row:
-            weight_feed.fill(at_row(scope, row), row)
+            weight_feed.fill(inner := at_row(scope, row), row)
+            if skipping:
+                weighed = skipping.has_weight(inner, inner.buffers[weight_row], live.value)
+                live.value = select(weighed, all_keys, live.value)
+        words = scope.bind(length := Symbol("live keys"), live.value).size(weight_feed.words_for(length))
         with values.panels(scope) as (inner, panel):
-            values.multiply(inner, weight_feed, group.length, panel, sums, values.width)
+            values.multiply(inner, weight_feed, group.length, words, panel, sums, values.width)
             with loop(group.length) as row:
                 epilogue.finish(at_row(inner, row), panel, sums + row * values.width, kernel.result)
     return share.units
@@ -117,8 +131,11 @@ class _Columns:
         with scope.loops([number]) as inner:
             yield inner, Panel.of(number, self.count, self.width)
 
-    def multiply(self, scope: Scope, feed: Feed, rows: Value, panel: Panel, sums: Pointer, sums_step: Size) -> None:
-        right, words = self.start + scope.size(panel.first * self.panel_words), scope.size(feed.words)
+    def multiply(
+        self, scope: Scope, feed: Feed, rows: Value, words: Value, panel: Panel, sums: Pointer, sums_step: Size
+    ) -> None:
+        """Over the first `words` of each of the feed's runs."""
+        right = self.start + scope.size(panel.first * self.panel_words)
         with (
             loop(scope.size(feed.taps)) as tap,
             pieces(words, WORDS_AT_ONCE, feed.grain) as run,

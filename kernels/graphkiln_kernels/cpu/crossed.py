@@ -138,8 +138,8 @@ class CrossedRows(Converted):
 
     grain = THIRDS
 
-    def _count_words(self) -> Size:
-        return sizes.round_up(self.length, THIRDS)
+    def words_for(self, length: Size) -> Size:
+        return sizes.round_up(length, THIRDS)
 
     def _write(self, scope: Scope, row: Value, copy: Pointer) -> None:
         assert self.product.shortcut is not None

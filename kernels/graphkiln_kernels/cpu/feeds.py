@@ -40,6 +40,9 @@ class Feed:
     def _prepare(self) -> tuple[Size, Size]:
         raise NotImplementedError
 
+    def words_for(self, length: Size) -> Size:
+        return sizes.ceiling(length, self.dot.numbers_in_word)
+
     def fill(self, scope: Scope, row: Value) -> None:
         """Make the row that `scope` is at the one with this number."""
         raise NotImplementedError
@@ -92,15 +95,12 @@ class Copied(Feed):
     def _prepare(self) -> tuple[Size, Size]:
         self.length = sizes.product(index.extent for index in self.product.depth)
         self._left = scalars.substitute(self.product.left, self.row_values)
-        words = self._count_words()
+        words = self.words_for(self.length)
         # An odd number of lines apart, a tile's rows fall into different cache sets. That leaves a line spare.
         line = CACHE_LINE // WORD_BYTES
         self._step = sizes.round_up(words, 2 * line) + line
         self._copies = self.kernel.scratch(S32, self.height * self._step)
         return 1, words
-
-    def _count_words(self) -> Size:
-        return sizes.ceiling(self.length, self.dot.numbers_in_word)
 
     def fill(self, scope: Scope, row: Value) -> None:
         copy = self._copies + row * scope.size(self._step)

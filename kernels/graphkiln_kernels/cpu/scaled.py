@@ -59,8 +59,8 @@ def _rounded(x: Value, factor: Value) -> Value:
 class ScaledRows(Converted):
     grain = SCALED_BLOCK_WORDS
 
-    def _count_words(self) -> Size:
-        return words_for(self.length)
+    def words_for(self, length: Size) -> Size:
+        return words_for(length)
 
     def _write(self, scope: Scope, row: Value, copy: Pointer) -> None:
         call_named(_scale_row(), self._floats(scope), scope.size(self.length), copy)
