@@ -55,7 +55,7 @@ TASKS = {
     "demo": ("embed sentences with MiniLM", "", lambda rest: run("graphkiln", "demo", *rest)),
     "example": ("run a small graph, with no download", "", lambda rest: run("python", "examples/matmul_relu.py")),
     "test": ("run the tests", "test", lambda rest: run("pytest", *rest)),
-    "benchmark": ("race the peers", "benchmark", lambda rest: run("python", "benchmarks/models.py", *rest)),
+    "benchmark": ("race the peers", "benchmark", lambda rest: run("python", "benchmarks/compare.py", *rest)),
     "check": ("lint, and check types, imports and generated files", "lint", lambda rest: check()),
     "generate": ("write the protobuf modules, the op reference and `graphkiln.ops`", "lint", lambda rest: generate()),
 }

@@ -9,15 +9,15 @@ import itertools
 import statistics
 import sys
 import tempfile
-import timeit
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import torch
-from gpu_workloads import HEADS, MODELS, OnnxLayers, Weights
-from torch.nn import functional
+from measuring import take_turns
+from networks import NETWORKS, OnnxLayers, Weights
+from torch_layers import TorchLayers, to_torch
 
 import graphkiln as gk
 
@@ -27,59 +27,9 @@ MODES = ("default", "reduce-overhead", "max-autotune")
 WARM_CALLS, TURN_SECONDS = 5, 0.2
 
 
-def to_torch(array, device):
-    is_bf16 = array.dtype == ml_dtypes.bfloat16
-    tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bf16 else torch.from_numpy(array)
-    return tensor.to(device, memory_format=torch.channels_last if array.ndim == 4 else torch.contiguous_format)
-
-
-class TorchLayers(Weights):
-    """It records a network as an FX module, as if that had been written in PyTorch."""
-
-    def __init__(self, dtype, device):
-        super().__init__(dtype)
-        self._device, self._weights, self._graph = device, torch.nn.Module(), torch.fx.Graph()
-        self._tracer, self._names = torch.fx.proxy.GraphAppendingTracer(self._graph), itertools.count()
-
-    def hold(self, array):
-        name = f"weight{next(self._names)}"
-        self._weights.register_parameter(name, torch.nn.Parameter(to_torch(array, self._device), requires_grad=False))
-        return torch.fx.Proxy(self._graph.get_attr(name), self._tracer)
-
-    def model(self, network, feed):
-        inputs = [torch.fx.Proxy(self._graph.placeholder(name), self._tracer) for name in feed]
-        self._graph.output(network(self, *inputs).node)
-        return torch.fx.GraphModule(self._weights, self._graph)
-
-    add, relu, gelu, linear, conv = map(
-        staticmethod, (torch.add, torch.relu, functional.gelu, functional.linear, functional.conv2d)
-    )
-
-    def norm(self, x, scale, shift):
-        return functional.layer_norm(x, scale.shape, scale, shift)
-
-    def embed(self, table, ids):
-        return functional.embedding(ids, table)
-
-    def max_pool(self, x):
-        return functional.max_pool2d(x, 3, 2, 1)
-
-    def mean_pool(self, x):
-        return x.mean((2, 3))
-
-    def attend(self, *operands):
-        heads = (x.unflatten(-1, (HEADS, -1)).transpose(1, 2) for x in operands)
-        return functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
-
-
-def milliseconds(call):
-    repeats = int(TURN_SECONDS / timeit.timeit(call, number=1)) + 2
-    return 1e3 * statistics.median(timeit.repeat(call, number=1, repeat=repeats))
-
-
 def race(client, name, kind, batch, options):
     """The times of eager PyTorch, of each of its other modes, and of graphkiln."""
-    (network, make_feed), (dtype, tolerance) = MODELS[name], TYPES[kind]
+    (network, make_feed), (dtype, tolerance) = NETWORKS[name], TYPES[kind]
     feed, device = make_feed(Weights(dtype), batch), {"gpu": "cuda", "cpu": "cpu"}[options.engine]
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(OnnxLayers(dtype).model(network, feed), path := Path(folder, "model.onnx"))
@@ -102,12 +52,12 @@ def race(client, name, kind, batch, options):
     [ours], theirs = executable.run(resident).values(), module(*tensors).float().cpu().numpy()
     if not (error := np.linalg.norm(ours.astype(np.float32) - theirs) / np.linalg.norm(theirs)) <= tolerance:
         sys.exit(f"{name} in {kind} at batch {batch} differs from PyTorch by {error:.2g}")
-    return np.median([[milliseconds(call) for call in calls] for _ in range(options.rounds)], axis=0)
+    return take_turns(calls, options.rounds, TURN_SECONDS)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--types", nargs="+", choices=TYPES, default=list(TYPES))
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
     parser.add_argument("--modes", nargs="*", choices=MODES, default=MODES, help="of torch.compile")

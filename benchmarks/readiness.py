@@ -53,12 +53,12 @@ def new_sizes(client, executable):
 
 
 def measure(name):
-    make_file, make_feed, sizes = MODELS[name]
+    make_file, feeds = MODELS[name]
     path = make_file()
     with tempfile.TemporaryDirectory() as os.environ["GRAPHKILN_CACHE_DIR"]:
         client, executable, cold = start(name, path, "from an empty cache", COLD_SECONDS)
         with client:
-            small = memory(name, executable, make_feed(*sizes[-1]))
+            small = memory(name, executable, [*feeds.values()][-1]())
         client, executable, warm = start(name, path, "after a restart", WARM_SECONDS)
         with client:
             steady = name != "minilm" or new_sizes(client, executable)

@@ -7,9 +7,9 @@ import resource
 import statistics
 import subprocess
 import sys
-import time
 
 import numpy as np
+from measuring import timed
 from workloads import images, resnet50
 
 import graphkiln as gk
@@ -34,11 +34,6 @@ def loopback_client():
                 yield client
         finally:
             server.terminate()
-
-
-def timed(work, *arguments):
-    started = time.perf_counter()
-    return work(*arguments), time.perf_counter() - started
 
 
 def peak_bytes():

@@ -1,4 +1,4 @@
-"""The models of the GPU benchmark. Each is written once, over layers that ONNX and PyTorch both provide."""
+"""Networks with seeded weights. Each is written once, over layers that ONNX and PyTorch both provide."""
 
 import itertools
 
@@ -35,14 +35,17 @@ class OnnxLayers(Weights):
         self._constants.append(numpy_helper.from_array(np.asarray(array), next(self._names)))
         return self._constants[-1].name
 
-    def _node(self, kind, *inputs, **attributes):
+    def node(self, kind, *inputs, **attributes):
         self._nodes.append(helper.make_node(kind, inputs, [next(self._names)], **attributes))
         return self._nodes[-1].output[0]
 
-    def model(self, network, feed):
+    def model(self, network, feed, batch=None):
+        """If `batch` is a name, the inputs' first axis is left open."""
         result = network(self, *feed)
         inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(array.dtype), (batch or len(array), *array.shape[1:])
+            )
             for name, array in feed.items()
         ]
         graph = helper.make_graph(
@@ -51,40 +54,40 @@ class OnnxLayers(Weights):
         return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 22)])
 
     def add(self, x, y):
-        return self._node("Add", x, y)
+        return self.node("Add", x, y)
 
     def relu(self, x):
-        return self._node("Relu", x)
+        return self.node("Relu", x)
 
     def gelu(self, x):
-        return self._node("Gelu", x)
+        return self.node("Gelu", x)
 
     def linear(self, x, weights, bias):
-        return self.add(self._node("MatMul", x, self._node("Transpose", weights)), bias)
+        return self.add(self.node("MatMul", x, self.node("Transpose", weights)), bias)
 
     def norm(self, x, scale, shift):
-        return self._node("LayerNormalization", x, scale, shift)
+        return self.node("LayerNormalization", x, scale, shift)
 
     def embed(self, table, ids):
-        return self._node("Gather", table, ids)
+        return self.node("Gather", table, ids)
 
     def conv(self, x, weights, bias, stride, padding):
-        return self._node("Conv", x, weights, bias, strides=[stride] * 2, pads=[padding] * 4)
+        return self.node("Conv", x, weights, bias, strides=[stride] * 2, pads=[padding] * 4)
 
     def max_pool(self, x):
-        return self._node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+        return self.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
     def mean_pool(self, x):
-        return self._node("Flatten", self._node("GlobalAveragePool", x))
+        return self.node("Flatten", self.node("GlobalAveragePool", x))
 
     def attend(self, query, key, value):
         def heads(x, order):
-            return self._node("Transpose", self._node("Reshape", x, self.hold([0, 0, HEADS, -1])), perm=order)
+            return self.node("Transpose", self.node("Reshape", x, self.hold([0, 0, HEADS, -1])), perm=order)
 
-        scores = self._node("MatMul", heads(query, [0, 2, 1, 3]), heads(key, [0, 2, 3, 1]))
-        scaled = self._node("Mul", scores, self.hold(np.array((HIDDEN // HEADS) ** -0.5, self.dtype)))
-        mixed = self._node("MatMul", self._node("Softmax", scaled), heads(value, [0, 2, 1, 3]))
-        return self._node("Reshape", self._node("Transpose", mixed, perm=[0, 2, 1, 3]), self.hold([0, 0, -1]))
+        scores = self.node("MatMul", heads(query, [0, 2, 1, 3]), heads(key, [0, 2, 3, 1]))
+        scaled = self.node("Mul", scores, self.hold(np.array((HIDDEN // HEADS) ** -0.5, self.dtype)))
+        mixed = self.node("MatMul", self.node("Softmax", scaled), heads(value, [0, 2, 1, 3]))
+        return self.node("Reshape", self.node("Transpose", mixed, perm=[0, 2, 1, 3]), self.hold([0, 0, -1]))
 
 
 def _linear(layers, x, inputs, outputs):
@@ -134,7 +137,7 @@ def _sequences(*names):
 
 
 # For each model: the network, and how to make its inputs.
-MODELS = {
+NETWORKS = {
     "matmul-gelu": (matmul_gelu, _sequences("x")),
     "attention": (attention, _sequences("query", "key", "value")),
     "layer-norm": (layer_norm, _sequences("x")),
