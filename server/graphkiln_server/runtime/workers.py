@@ -47,12 +47,13 @@ NICENESS = 5
 # Graphs and their variants have many kernels and routines in common.
 REMEMBERED_OBJECT_BYTES = 32 << 20
 
+_NAME = "compile worker"
 _CONTEXT: Any = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__])
 
 
 # pebble's annotations call it `mp_context`, but it reads `context`, and would silently fork the server.
-@pebble.concurrent.process(context=_CONTEXT)  # type: ignore[call-overload, untyped-decorator]
+@pebble.concurrent.process(name=_NAME, context=_CONTEXT)  # type: ignore[call-overload, untyped-decorator]
 def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
     def leave_with_the_server() -> None:
         server = multiprocessing.parent_process()
@@ -163,7 +164,7 @@ class Workers:
                 raise Unavailable("the server is stopping")
             others = multiprocessing.active_children()
             future = _in_a_process(task, *arguments)
-            return future, [new for new in multiprocessing.active_children() if new not in others]
+            return future, [new for new in multiprocessing.active_children() if new.name == _NAME and new not in others]
 
     def _watch(self, process_id: int, reservation: Reservation) -> None:
         with contextlib.suppress(OSError):  # It may just have ended.
