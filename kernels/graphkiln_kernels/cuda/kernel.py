@@ -25,11 +25,13 @@ from graphkiln_kernels.cuda import functions
 @triton.jit"""
 # Numbers up to this leave room in 32 bits for the lanes that overhang a tile.
 NARROW_LIMIT = 1 << 30
+# Kernels go on after a fault, and may meet others that follow from it. So each has a word, as far as these go round.
+STATUS_WORDS = 4096
 
 
 @dataclass
 class Kernel:
-    """Its parameters are the call's arguments, and then the address of the word that a fault's number goes to."""
+    """Its parameters are the call's arguments, and then the address of the words that faults' numbers go to."""
 
     call: Call
     tile: Tile

@@ -10,6 +10,7 @@ from ..ir.scalars import BOOLEAN, Apply, Inside, Literal, Load, Lookup, Operatio
 from ..ir.sizes import Size
 from ..ir.storage import E8M0
 from ..ir.tensors import Private, Tensor
+from .kernel import STATUS_WORDS
 from .operations import COMBINERS, cast_text, literal_text, operation_text, reinterpret_text, type_name
 from .positions import Positions, count_of, joined
 from .target import typical
@@ -101,8 +102,9 @@ class Scope(Positions):
         valid = self.writer.let("({0} >= 0) & ({0} < {1})", position, self.size(lookup.index.extent))
         faulty = self.where(self.writer.let("~{}", valid)).mask(frozenset())
         assert faulty is not None
-        status, number = self._shaped_like(faulty, Value("status")), self.kernel.parameter(lookup.fault)
-        self.writer.line(f"tl.store({status}, {number}, {faulty})")
+        number = self.kernel.parameter(lookup.fault)
+        word = self._shaped_like(faulty, self.writer.let("status + tl.minimum({}, {}) - 1", number, STATUS_WORDS))
+        self.writer.line(f"tl.store({word}, {number}, {faulty})")
         return self.bind(lookup.index, self.as_index(position)).where(valid).evaluate(lookup.body)
 
     def with_statistics(self, body: Scalar) -> Scope:

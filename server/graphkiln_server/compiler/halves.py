@@ -27,7 +27,7 @@ def keep_halves_narrow(program: Program, mode: FpmathMode) -> Program:
         rounded: dict[Tensor, Tensor] = {}
         program = _rewrite_products(program, lambda product: _lowered(product, ALLOWED.get(mode), rounded))
     users = program.users
-    return _inline_views(_store_narrow(program, lambda tensor: _always_rounded(tensor, users[tensor])))
+    return _store_narrow(program, lambda tensor: _always_rounded(tensor, users[tensor]))
 
 
 def _narrow(scalar: Scalar) -> Scalar | None:
@@ -71,44 +71,29 @@ def _always_rounded(tensor: Tensor, users: list[Tensor]) -> DType | None:
     return found.pop() if len(found) == 1 else None
 
 
-def _replace_loads(
-    program: Program, replace: Callable[[Tensor, Tensor], Tensor], read: Callable[[Load, Tensor], Scalar]
-) -> Program:
-    """Replace each tensor by `replace(original, current)`, and each load of it by `read(load, replacement)`."""
+def _store_narrow(program: Program, choose: Callable[[Tensor], DType | None]) -> Program:
+    """Store each tensor in the type that `choose` gives, if any. A conversion that this leaves a mere copy goes."""
     homes: dict[Tensor, Tensor] = {}
 
-    def redirect(load: Load) -> Scalar | None:
-        return read(load, homes[load.tensor]) if load.tensor in homes else None
+    def read(load: Load) -> Scalar | None:
+        if (home := homes.get(load.tensor, load.tensor)) is load.tensor:
+            return None
+        if isinstance(home, Map) and _is_copy(home) and not _is_copy(load.tensor):
+            return cast(home.body_at(load.position), load.dtype)
+        return cast(Load(home, load.position), load.dtype)
 
     outputs = set(program.outputs.values())
-    for tensor in program.tensors:
-        is_stale = any(homes[operand] is not operand or _is_view(operand) for operand in tensor.operands)
-        current = tensor.rewritten(lambda root: scalars.rewrite_loads(root, redirect)) if is_stale else tensor
-        homes[tensor] = current if tensor in outputs else replace(tensor, current)
+    for original in program.tensors:
+        is_stale = any(homes[operand] is not operand for operand in original.operands)
+        tensor = original.rewritten(lambda root: scalars.rewrite_loads(root, read)) if is_stale else original
+        if original not in outputs and (dtype := choose(original)) is not None and (result := _result(tensor)):
+            tensor = _with_result(tensor, scalars.narrowed(result, dtype) or cast(result, dtype))
+        homes[original] = tensor
     return dataclasses.replace(program, outputs={port: homes[tensor] for port, tensor in program.outputs.items()})
 
 
-def _store_narrow(program: Program, choose: Callable[[Tensor], DType | None]) -> Program:
-    def replace(original: Tensor, tensor: Tensor) -> Tensor:
-        if (dtype := choose(original)) is None or (result := _result(tensor)) is None:
-            return tensor
-        narrow = _narrow(result)
-        return _with_result(tensor, narrow if narrow and narrow.dtype == dtype else cast(result, dtype))
-
-    return _replace_loads(program, replace, lambda load, home: cast(Load(home, load.position), load.dtype))
-
-
-def _is_view(tensor: Tensor) -> bool:
-    return type(tensor) is Map and tensor.dtype in HALVES and isinstance(tensor.body, Load) and not tensor.layout
-
-
-def _inline_views(program: Program) -> Program:
-    """What was only a conversion is now only a copy."""
-
-    def read(load: Load, home: Tensor) -> Scalar:
-        return home.body_at(load.position) if isinstance(home, Map) and _is_view(home) else Load(home, load.position)
-
-    return _replace_loads(program, lambda _, tensor: tensor, read)
+def _is_copy(tensor: Tensor) -> bool:
+    return type(tensor) is Map and isinstance(tensor.body, Load)
 
 
 def _rewrite_products(program: Program, rewrite: Callable[[Contraction], Contraction]) -> Program:

@@ -18,7 +18,7 @@ from graphkiln_kernels.cuda.maps import WARP
 from .device import Device, ok
 
 Slots = NDArray[np.int64]
-# After a stage's own slots come the address of the status word, and then a zero.
+# After a stage's own slots come the address of the status words, and then a zero.
 STATUS, ZERO = -2, -1
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from cuda.bindings import driver as cuda
 
 from graphkiln.errors import Error
+from graphkiln_kernels.cuda.kernel import STATUS_WORDS
 
 from ..cancellation import Cancellation
 from ..disk import DiskCache
@@ -30,8 +31,8 @@ class Queue:
             self.stream = device.new_stream()
             self.tuner = Tuner(device, self.stream, disk, tuning_key)
             # Kernels report a fault straight into the host's memory, so a call that has none copies nothing.
-            address, word = pin(np.int64().itemsize)
-            self.status, self.status_pointer = word.view(np.int64), int(ok(cuda.cuMemHostGetDevicePointer(address, 0)))
+            address, words = pin(STATUS_WORDS * np.int64().itemsize)
+            self.status, self.status_pointer = words.view(np.int64), int(ok(cuda.cuMemHostGetDevicePointer(address, 0)))
         LEDGER.keepers.append(self._give_back)
 
     @contextlib.contextmanager

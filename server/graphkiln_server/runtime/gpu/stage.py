@@ -37,7 +37,7 @@ class Frame:
 
 class DeviceStage:
     def __init__(self, queue: Queue, stage: Stage, objects: Mapping[str, bytes], constants: Sequence[Buffer]) -> None:
-        self._queue, self._stage = queue, stage
+        self._queue, self._stage, self._status = queue, stage, queue.status[: len(stage.faults)]
         self._constants = [queue.memory.resident(buffer) for buffer in constants]
         counts = [stage.port_count + len(constants), len(stage.buffers), len(stage.sizes) - STATUS]
         self._in_arena = np.repeat([0, 1, 0], counts)
@@ -71,7 +71,7 @@ class DeviceStage:
             elif frame.graph is None:
                 launches = list(itertools.islice(self._launches(frame), MOST_NODES))
                 frame.graph = Graph(queue.device, launches, slots) if 1 < len(launches) < MOST_NODES else None
-            queue.status[0] = 0
+            self._status[:] = 0
             if frame.graph:
                 frame.graph.start(slots, queue.stream)
             else:
@@ -79,7 +79,7 @@ class DeviceStage:
                     cancellation.check()
                     launch.start(slots, queue.stream)
             queue.wait()
-            fault = int(queue.status[0])
+            fault = next(filter(None, self._status.tolist()), 0)
         cancellation.check()
         return fault
 
