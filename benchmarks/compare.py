@@ -22,7 +22,7 @@ from workloads import add_model_options, chosen_models
 
 import graphkiln as gk
 
-MODEL_TURN_SECONDS, OP_TURN_SECONDS, SWEEP_TURN_SECONDS = 0.2, 0.05, 0.015
+MODEL_TURN_SECONDS, OP_TURN_SECONDS, SWEEP_TURN_SECONDS = 0.25, 0.06, 0.025
 # Relative, in norm. In a quantised model each rounding that goes the other way spreads through the later layers.
 TOLERANCES, QUANTIZED_TOLERANCE = {"strict": 1e-4, "tf32": 3e-3}, 0.15
 SWEEP_LEAST_MILLISECONDS, SWEEP_ROWS = 1, 5

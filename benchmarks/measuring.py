@@ -4,12 +4,12 @@ import contextlib
 import statistics
 import threading
 import time
-import timeit
 
 import numpy as np
 import psutil
 
 POLL_SECONDS, LONGEST_WAIT_SECONDS = 0.002, 5
+FEWEST_CALLS = 3
 
 
 def timed(work, *arguments):
@@ -36,10 +36,12 @@ def wait_until_asleep():
 
 
 def take_turn(call, seconds):
-    """The median time in milliseconds. The first call wakes the threads and fills the caches, and does not count."""
+    """The median time in milliseconds. The earlier half of the calls wake threads and fill caches, and do not count."""
     wait_until_asleep()
-    repeats = int(seconds / timeit.timeit(call, number=1)) + 2
-    return 1e3 * statistics.median(timeit.repeat(call, number=1, repeat=repeats))
+    times, deadline = [], time.perf_counter() + seconds
+    while len(times) < FEWEST_CALLS or time.perf_counter() < deadline:
+        times.append(timed(call)[1])
+    return 1e3 * statistics.median(times[len(times) // 2 :])
 
 
 def take_turns(calls, rounds, seconds):
