@@ -104,6 +104,7 @@ def test_a_tiny_request_for_a_giant_result_is_refused(client, random):
         builder.run(client)
 
 
+@pytest.mark.cpu_only
 def test_a_deadline_stops_the_work(client, embed, random):
     builder = Builder()
     spread = builder.op("Add", builder.input(random(1 << 19, 1)), builder.input(random(1 << 19), ["columns"]))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from graphkiln.types import FpmathMode
 from graphkiln_kernels.cuda.contraction import Method
 from graphkiln_kernels.cuda.operations import HALVES
-from graphkiln_kernels.ir import scalars, tensors
+from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import F32, Apply, DType, Inside, Literal, Load, Operation, Scalar, cast
 from graphkiln_kernels.ir.storage import BF16, F16
@@ -72,19 +72,18 @@ def _always_rounded(tensor: Tensor, users: list[Tensor]) -> DType | None:
 
 
 def _store_narrow(program: Program, choose: Callable[[Tensor], DType | None]) -> Program:
-    """Store each tensor in the type that `choose` gives, if any. A conversion that this leaves a mere copy goes."""
+    """Store each tensor in the type that `choose` gives, if any. Conversions that are left mere copies go."""
     homes: dict[Tensor, Tensor] = {}
 
-    def read(load: Load) -> Scalar | None:
-        if (home := homes.get(load.tensor, load.tensor)) is load.tensor:
-            return None
-        if isinstance(home, Map) and _is_copy(home) and not _is_copy(load.tensor):
+    def read(load: Load) -> Scalar:
+        home = homes.get(load.tensor, load.tensor)
+        if isinstance(home, Map) and _is_copy(home):
             return cast(home.body_at(load.position), load.dtype)
         return cast(Load(home, load.position), load.dtype)
 
     outputs = set(program.outputs.values())
     for original in program.tensors:
-        is_stale = any(homes[operand] is not operand for operand in original.operands)
+        is_stale = any(homes[operand] is not operand or _is_copy(operand) for operand in original.operands)
         tensor = original.rewritten(lambda root: scalars.rewrite_loads(root, read)) if is_stale else original
         if original not in outputs and (dtype := choose(original)) is not None and (result := _result(tensor)):
             tensor = _with_result(tensor, scalars.narrowed(result, dtype) or cast(result, dtype))
@@ -93,7 +92,10 @@ def _store_narrow(program: Program, choose: Callable[[Tensor], DType | None]) ->
 
 
 def _is_copy(tensor: Tensor) -> bool:
-    return type(tensor) is Map and isinstance(tensor.body, Load)
+    """One with involved addresses stays, as fusion kept it so that they do not grow."""
+    if type(tensor) is not Map or tensor.dtype not in HALVES or not isinstance(tensor.body, Load):
+        return False
+    return all(sizes.nesting(place) <= 1 for place in tensor.body.position)
 
 
 def _rewrite_products(program: Program, rewrite: Callable[[Contraction], Contraction]) -> Program:
