@@ -5,7 +5,11 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
-from graphkiln_kernels.cpu.target import runnable_targets
+from graphkiln_kernels.cpu import native
+from graphkiln_kernels.cpu.emit import emit_kernel
+from graphkiln_kernels.cpu.target import TARGETS, runnable_targets
+from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir.calls import call_for
 from support import Builder, assert_agrees_with_peer, assert_close, convolve, onnx_model, run_op, softmax, windows_of
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
@@ -123,7 +127,7 @@ def test_a_large_transpose_is_streamed(each_width, random):
     np.testing.assert_array_equal(run_op(each_width, gk.Operator("", "Transpose", 17), x), x.T)
 
 
-def test_tiles_and_mirrors_need_no_gather_away_from_the_edges(each_width, random):
+def test_tiles_and_mirrors_of_any_width(each_width, random):
     text = """(float[3, width] x) => (y, z) {
         y = Tile(x, repeats)
         z = Pad <mode = "reflect"> (x, pads)
@@ -172,3 +176,13 @@ def test_a_softmax_with_statistics_stores_no_exponentials(client, random):
     assert_close(result, softmax(x), terms=30)
     assert_close(statistics, np.log(np.exp(x.astype(np.float64)).sum(1, keepdims=True)), terms=30)
     assert len(builder.executable.kernels) == 4  # The peaks, the sums, and the two results.
+
+
+@pytest.mark.parametrize(("name", "wanted"), [("avx512", "vmovntps"), ("avx2", "vmulps"), ("neon", "fmul")])
+def test_every_other_element_of_a_long_tensor_is_read_without_a_gather(name, wanted):
+    [target], count = [target for target in TARGETS if target.name == name], sizes.Symbol("count")
+    x = tensors.Input(dtype=scalars.F32, shape=(2 * count,), port=0)
+    squares = tensors.compute([count], lambda at: scalars.apply(scalars.Operation.MULTIPLY, *[x.at((2 * at[0],))] * 2))
+    text = emit_kernel(squares, call_for(squares), target).text
+    assert "gather" not in text
+    assert wanted in native.assembly(text, target)

@@ -57,7 +57,8 @@ class Loops:
         if indices and not whole_rows:
             loops._separate_repeats(lanes)
             loops._interleave(lanes)
-        lane = loops.lane = indices[-1] if indices and _suits_vectors(indices[-1], loops.body, lanes) else None
+        has_lane = loops.interleaved or (indices and _suits_vectors(indices[-1], loops.body, lanes))
+        lane = loops.lane = indices[-1] if has_lane else None
         if lane and (whole_rows or typical(tensor.element_count * loops.depth) >= FEWEST_WIDE_ELEMENTS):
             loops.registers = _registers(loops.body, lane, target) // (2 if loops.interleaved else 1) or 1
 
@@ -109,7 +110,12 @@ class Loops:
             row, step = others[-1], last.extent if reduces else 1
             runs_along = any(access.stride(load, row) == step for load in scalars.loads(self.body))
             are_short = all(last not in x.free and [i.extent for i in x.indices] == [last.extent] for x in reduces)
-            if runs_along and are_short and sizes.stride(self.offset, row) == last.extent and not _is_short(row, lanes):
+            if (
+                runs_along
+                and are_short
+                and sizes.stride(self.offset, row) == last.extent
+                and _suits_vectors(row, self.body, lanes)
+            ):
                 self.interleaved = self.outer.pop()
         elif (
             all(last in x.free for x in reduces) and 1 < (period := access.period(self.body, last)) <= MOST_INTERLEAVED
@@ -121,33 +127,47 @@ class Loops:
                 self._substitute(last, cycle * period + phase)
 
     def _split_lane(self, lanes: int, panel_width: int, *, is_streamed: bool) -> None:
+        """Move the lane inside, whole or in pieces."""
         assert self.lane is not None
-        if not scalars.reduces(self.body) and not self.interleaved:
-            self.across = _transposed_index(self.outer, self.body, lanes)
-        if not (self.across or self.interleaved or panel_width or scalars.reduces(self.body)):
-            segments, rows = access.segments(self.body, self.lane), sizes.product(i.extent for i in self.outer[:-1])
-            is_shared_out = typical(rows) >= MANY_POINTS or sizes.is_nonnegative(POINT_ELEMENTS - self.lane.extent)
-            if 1 < len(segments) <= MOST_SEGMENTS and is_shared_out:
-                self.segments, self.inner = segments, [self.outer.pop()]
-                self._gather_short_rows()
-                return
-        span = POINT_ELEMENTS
-        if self.across:
-            span, line = 4 * lanes, max(lanes, CACHE_LINE // self.body.dtype.itemsize)
-            if is_streamed and access.is_multiple(self.lane.extent, line):
-                # A streamed line costs the same wherever it lies, so reading may go on along the same few rows.
-                span = line
-                self.outer.append(self.outer.pop(self.outer.index(self.across)))
-            self.across, self.registers = self._split(self.across, lanes), 1
+        is_plain = not scalars.reduces(self.body) and not self.interleaved
+        if is_plain and (across := _transposed_index(self.outer, self.body, lanes)):
+            span = self._turn_squares(across, lanes, is_streamed=is_streamed)
+        elif is_plain and not panel_width and (segments := self._segments()):
+            self.segments, self.inner = segments, [self.outer.pop()]
+            self._gather_short_rows()
+            return
         elif self.statistics or typical(self.depth) > POINT_ELEMENTS // lanes:
-            span, columns = lanes * self.registers, typical(sizes.product(index.extent for index in self.outer))
-            while span > lanes and columns < span * MANY_POINTS:
-                span //= 2
-            if isinstance(self.lane.extent, int) and self.lane.extent < 2 * span <= columns // MANY_POINTS:
-                span = self.lane.extent
+            span = self._columns_at_once(lanes)
+        else:
+            span = POINT_ELEMENTS
         self.lane = self._split(self.lane, panel_width or span)
         if not (self.counts or self.across or self.statistics):
             self._gather_short_rows()
+
+    def _segments(self) -> list[Shape]:
+        """Those of a concatenation along the lane, if they are few, and whole rows are work enough to share out."""
+        *others, lane = self.outer
+        segments, rows = access.segments(self.body, lane), typical(sizes.product(index.extent for index in others))
+        is_shared_out = rows >= MANY_POINTS or sizes.is_nonnegative(POINT_ELEMENTS - lane.extent)
+        return segments if 1 < len(segments) <= MOST_SEGMENTS and is_shared_out else []
+
+    def _turn_squares(self, across: Index, lanes: int, *, is_streamed: bool) -> int:
+        """Returns how much of the lane goes with each piece of `across`."""
+        span, line = 4 * lanes, max(lanes, CACHE_LINE // self.body.dtype.itemsize)
+        if is_streamed and access.is_multiple(self.outer[-1].extent, line):
+            # A streamed line costs the same wherever it lies, so reading may go on along the same few rows.
+            span = line
+            self.outer.append(self.outer.pop(self.outer.index(across)))
+        self.across, self.registers = self._split(across, lanes), 1
+        return span
+
+    def _columns_at_once(self, lanes: int) -> int:
+        """A walk down columns takes several lines of each row, as long as that leaves enough points."""
+        width, columns = self.outer[-1].extent, typical(sizes.product(index.extent for index in self.outer))
+        span = lanes * self.registers
+        while span > lanes and columns < span * MANY_POINTS:
+            span //= 2
+        return width if isinstance(width, int) and 0 < width < 2 * span <= columns // MANY_POINTS else span
 
     def _gather_short_rows(self) -> None:
         """Finding where a point lies takes divisions, so a point should be more than a few vectors."""
