@@ -1,5 +1,6 @@
 import functools
 import os
+import sys
 
 import hypothesis
 import numpy as np
@@ -18,6 +19,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     meaning = "what the `client` fixture compiles for; `simulator` is the GPU engine over tests/simulator"
     parser.addoption("--engine", choices=["cpu", "gpu", "simulator"], default="cpu", help=meaning)
+    parser.addoption("--arm-python", help="an emulated Python, as tests/emulate_arm.sh makes, to run Arm's targets on")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -65,10 +67,11 @@ def each_target(request):
     if request.config.option.engine != "cpu":
         yield request.getfixturevalue("client")
         return
-    if request.param not in runnable_targets():
+    emulated = request.config.option.arm_python if request.param.startswith("neon") else None
+    if not (python := sys.executable if request.param in runnable_targets() else emulated):
         pytest.skip(f"this CPU cannot run {request.param}")
     with (
-        serving("--target", request.param, "--threads", 3, program=FENCED) as (address, _),
+        serving("--target", request.param, "--threads", 3, program=FENCED, python=python) as (address, _),
         gk.connect(address) as client,
     ):
         assert client.describe().target == request.param

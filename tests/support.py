@@ -20,9 +20,9 @@ SERVE, FENCED = ["-m", "graphkiln", "serve"], [Path(__file__).with_name("fenced.
 
 
 @contextlib.contextmanager
-def serving(*flags, listen="127.0.0.1:0", environment=None, program=SERVE):
+def serving(*flags, listen="127.0.0.1:0", environment=None, program=SERVE, python=sys.executable):
     """A real `graphkiln serve`. Gives its address and its process."""
-    command = [sys.executable, *program, "--listen", listen, *map(str, flags)]
+    command = [python, *program, "--listen", listen, *map(str, flags)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | (environment or {})) as process:
         try:
             yield process.stdout.readline().split()[-1], process

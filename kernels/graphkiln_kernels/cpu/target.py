@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
@@ -11,6 +12,7 @@ from ..ir.scalars import U8, DType
 
 CACHE_LINE = 64
 KIB = 1024
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,15 @@ TARGETS = (
 )  # fmt: skip
 
 
+def _host_features(architecture: str) -> set[str]:
+    if architecture == "aarch64":  # LLVM never reports the dot products there, so Linux is asked.
+        return {"dotprod"} if ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP else set()
+    return {feature for feature, has in llvm.get_host_cpu_features().items() if has}
+
+
 def runnable_targets() -> dict[str, Target]:
     architecture = llvm.get_process_triple().partition("-")[0]
-    present = {feature for feature, has in llvm.get_host_cpu_features().items() if has}
+    present = _host_features(architecture)
     return {
         target.name: target
         for target in sorted(TARGETS, key=lambda target: target.model not in ("", llvm.get_host_cpu_name()))

@@ -95,7 +95,8 @@ def _replace(word: Pointer, expected: Value, new: Value) -> Value:
 
 
 def _pause(target: Target) -> None:
-    instruction = "pause" if target.architecture == "x86_64" else "yield"
+    # Arm's `yield` takes no time on a core with one thread, so spins would end far too soon.
+    instruction = "pause" if target.architecture == "x86_64" else "isb"
     builder().asm(ir.FunctionType(ir.VoidType(), []), instruction, "", [], side_effect=True)
 
 
