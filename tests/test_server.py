@@ -46,6 +46,7 @@ def test_equal_compiles_happen_once_and_survive_a_restart(tmp_path, layer):
         assert costs(address, layer) == (1, 1, layer.weights.nbytes)
 
 
+@pytest.mark.cpu_only
 def test_another_target_misses_the_cache(tmp_path, layer, client):
     if client.describe().target in ("sse", "neon"):
         pytest.skip("this CPU has one target")

@@ -6,7 +6,7 @@ import math
 
 from ..ir import scalars, sizes
 from ..ir.scalars import F32, Accumulated
-from ..ir.tensors import Attention, Private
+from ..ir.tensors import Attention
 from .contraction import (
     SMALLEST_SIDE,
     WORTH_TUNING,
@@ -19,7 +19,7 @@ from .contraction import (
 from .operations import type_name
 from .positions import count_of
 from .scope import Scope
-from .softmax import MOST_FEATURES, Softmax
+from .softmax import MOST_FEATURES, Softmax, score_loads
 from .target import Tile, covering
 from .variants import Variants
 from .writer import BOTH, COLUMNS, ROWS, Value
@@ -66,9 +66,8 @@ def _emit_tile(tensor: Attention, softmax: Softmax, rows: Scope, width: int) -> 
     with rows.blocks(key.extent, width) as block:
         keys = rows.along(COLUMNS, [scores.column], block, width).along(ROWS, scores.depth, None, depth)
         products = writer.variable(Value(dot(queries, operand(keys, scores.right, scores, ROWS), None, scores), BOTH))
-        pairs = rows.along(COLUMNS, [key], block, width)
-        for load in scalars.loads(softmax.score, *softmax.gates):
-            pairs = pairs.bind(load, products) if isinstance(load.tensor, Private) else pairs
+        [raw_score] = score_loads(softmax.score, *softmax.gates)
+        pairs = rows.along(COLUMNS, [key], block, width).bind(raw_score, products)
         is_key = pairs.lanes[COLUMNS].mask
         writer.line(f"scores = {pairs.evaluate_where(is_key, softmax.score, nothing)}")
         writer.line("highest = tl.maximum(peak, tl.max(scores, 1))")

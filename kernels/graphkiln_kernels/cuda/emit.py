@@ -57,13 +57,13 @@ def emit_kernel(tensor: Tensor, call: Call, target: Target) -> Source:
     """The text is a list of variants, of which the last suits every call."""
     TEMPLATES[type(tensor)](tensor, variants := Variants(call, target))
     pitches = _pitches(call) if isinstance(tensor, Contraction | Attention) else []
-    found = [
-        Variant(
-            kernel.text, kernel.signature, kernel.tile.warps, kernel.tile.stages, len(call.arguments) + number, pitches
-        )
-        for number, kernel in enumerate(variants.kernels)
-    ]
-    found += [dataclasses.replace(variant, aligned=[]) for variant in found[:1] + found[1:][-1:] if pitches]
+    found = []
+    for programs_place, kernel in enumerate(variants.kernels, len(call.arguments)):
+        tile = kernel.tile
+        found.append(Variant(kernel.text, kernel.signature, tile.warps, tile.stages, programs_place, pitches))
+    if pitches:
+        # Unaligned calls are slow with any tile, so they get fewer to choose from.
+        found += [dataclasses.replace(variant, aligned=[]) for variant in (found[0], *found[1:][-1:])]
     programs = tuple(kernel.programs for kernel in variants.kernels)
     return Source(json.dumps([dataclasses.asdict(variant) for variant in found]), programs[0], programs)
 

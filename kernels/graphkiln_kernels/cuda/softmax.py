@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..ir import scalars
-from ..ir.scalars import F32, Apply, Operation, Reduce, Scalar
+from ..ir.scalars import F32, Apply, Load, Operation, Reduce, Scalar
+from ..ir.sizes import Index
 from ..ir.tensors import Attention, Private
 from .operations import HALVES
 
@@ -54,16 +55,19 @@ class Softmax:
         if hides_nan and (shift is not peak or factors != [_reciprocal(total)]):
             return None
         gates, shared = ([x for x in factors if (key in x.free) == varies] for varies in (True, False))
-        known = dict.fromkeys((peak, total), scalars.literal(0, F32))
-        streamed = [load for load in scalars.loads(score, *gates) if isinstance(load.tensor, Private)]
-        afterwards = scalars.loads(*(scalars.replace(part, known) for part in (shift, *shared)))
-        if any(map(scalars.reduces, gates)) or any(isinstance(load.tensor, Private) for load in afterwards):
-            return None
-        return (
-            Softmax(score, shift, gates, shared, peak, total, hides_nan)
-            if {x.position for x in streamed} == {(key,)}
-            else None
-        )
+        softmax = Softmax(score, shift, gates, shared, peak, total, hides_nan)
+        return softmax if softmax._needs_one_pass(key) else None
+
+    def _needs_one_pass(self, key: Index) -> bool:
+        """Whether each score is needed only as its own key goes by."""
+        known = dict.fromkeys((self.peak, self.total), scalars.literal(0, F32))
+        afterwards = (scalars.replace(part, known) for part in (self.shift, *self.factors))
+        is_streamed = {load.position for load in score_loads(self.score, *self.gates)} == {(key,)}
+        return is_streamed and not score_loads(*afterwards) and not any(map(scalars.reduces, self.gates))
+
+
+def score_loads(*roots: Scalar) -> list[Load]:
+    return [load for load in scalars.loads(*roots) if isinstance(load.tensor, Private)]
 
 
 def _unrounded(root: Scalar) -> Scalar:
