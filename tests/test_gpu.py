@@ -60,7 +60,7 @@ def test_a_narrow_layer_of_attention_is_three_kernels(gpu, random, dtype, step):
 
 
 @pytest.mark.parametrize(
-    ("mode", "least", "most"), [("strict", 0, 1e-6), ("tf32", 1e-5, 2e-3), ("f16", 1e-5, 1e-3), ("bf16", 1e-3, 1e-2)]
+    ("mode", "least", "most"), [("strict", 0, 1e-6), ("tf32", 1e-5, 1e-3), ("f16", 1e-5, 1e-3), ("bf16", 1e-3, 1e-2)]
 )
 def test_products_are_as_precise_as_the_fpmath_mode_says(gpu, random, mode, least, most):
     data, weights = random(20, 64), random(64, 24)

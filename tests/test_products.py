@@ -139,6 +139,7 @@ def test_attention_in_narrow_numbers(each_target, random, dtype, mode, limit):
 @on("zen5", "avx2")
 @pytest.mark.parametrize("dtype", [np.float32, BF16, np.uint8])
 @pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.cpu_only
 def test_a_pointwise_convolution_of_channels_first_transposes_nothing(each_target, random, dtype, stride):
     x, weights = np.abs(random(2, 24, 21, 27) * 40).round(), (random(38, 12, 1, 1) * 20).round()
     builder = Builder()

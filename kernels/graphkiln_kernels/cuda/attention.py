@@ -16,7 +16,6 @@ from .contraction import (
     rows_in_memory_order,
     uses_tensor_cores,
 )
-from .operations import type_name
 from .positions import count_of
 from .scope import Scope
 from .softmax import MOST_FEATURES, Softmax, score_loads
@@ -81,7 +80,10 @@ def _emit_tile(tensor: Attention, softmax: Softmax, rows: Scope, width: int) -> 
             writer.line(f"weights = weights * {pairs.evaluate_where(is_key, gate, zero)}")
         values = operand(results.along(ROWS, [key], block, width), mixture.right, mixture, ROWS)
         writer.line(f"{mixed} = {mixed} * fading[:, None]")
-        writer.line(f"{mixed} = {dot(f'weights.to({type_name(operand_type(mixture))})', values, mixed, mixture)}")
+        [weight] = scalars.loads(mixture.left)
+        weighted = pairs.bind(weight, writer.variable(Value("weights", BOTH)))
+        left = weighted.evaluate(scalars.cast(mixture.left, operand_type(mixture)))
+        writer.line(f"{mixed} = {dot(left, values, mixed, mixture)}")
 
     results = results.bind(softmax.peak, Value("peak[:, None]", frozenset([ROWS])))
     # The graph's own shift is nearly always ours, and then this is one.

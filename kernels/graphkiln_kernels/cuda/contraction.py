@@ -64,7 +64,7 @@ def least_depth(dtype: DType) -> int:
     return 32 if dtype.itemsize == 1 else 16
 
 
-def dot(left: Value | str, right: Value, total: Value | None, product: Contraction) -> str:
+def dot(left: Value, right: Value, total: Value | None, product: Contraction) -> str:
     dtype = operand_type(product)
     precision = f', input_precision="{"tf32" if uses_tensor_cores(product) else "ieee"}"' * (dtype == F32)
     return f"tl.dot({left}, {right}, {total}{precision}, out_dtype={type_name(sum_type(product))})"

@@ -20,7 +20,7 @@ from graphkiln_kernels.ir.tensors import Attention, Contraction, Tensor
 
 from .backend import Pass
 from .fold import constant_tensors
-from .halves import keep_halves_narrow
+from .halves import keep_halves_narrow, round_to_tf32
 from .job import Job
 
 
@@ -39,7 +39,7 @@ class CudaBackend:
         return {"keep_halves_narrow": lambda program: keep_halves_narrow(program, job.fpmath_mode)}
 
     def passes(self, job: Job) -> dict[str, Pass]:
-        return {"pack_operands": pack_operands}
+        return {"round_to_tf32": round_to_tf32, "pack_operands": pack_operands}
 
     def emit(self, tensor: Tensor, call: Call) -> Source:
         return emit_kernel(tensor, call, self.target)
@@ -60,7 +60,7 @@ class CudaBackend:
 
 
 def pack_operands(program: Program) -> Program:
-    """Write a right operand out as its product reads it, where that is done once or it lies across the grain."""
+    """Write a right operand out as its product reads it, where that is done once, rounds it, or makes it contiguous."""
     constants = constant_tensors(program)
 
     def rule(original: Tensor, tensor: Tensor) -> Tensor:
@@ -71,7 +71,9 @@ def pack_operands(program: Program) -> Program:
         if all(load.tensor in constants for load in scalars.loads(original.right)):
             if any(load.dtype.itemsize < dtype.itemsize for load in loads):
                 return tensor  # Compressed weights stay so, and the kernel expands them.
-        elif any(access.stride(load, index) == 1 for load in loads for index in (tensor.column, *tensor.depth[-1:])):
+        elif not tensor.method and any(
+            access.stride(x, index) == 1 for x in loads for index in (tensor.column, *tensor.depth[-1:])
+        ):
             return tensor
         # Tensor cores read both operands along the depth, and other threads each take a few columns.
         inner = [tensor.column, *tensor.depth] if uses_tensor_cores(tensor) else [*tensor.depth, tensor.column]

@@ -13,11 +13,12 @@ from graphkiln_kernels.cuda.contraction import Method
 from graphkiln_kernels.cuda.operations import HALVES
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
-from graphkiln_kernels.ir.scalars import F32, Apply, DType, Inside, Literal, Load, Operation, Scalar, cast
+from graphkiln_kernels.ir.scalars import F32, S32, Apply, DType, Inside, Literal, Load, Operation, Scalar, apply, cast
 from graphkiln_kernels.ir.storage import BF16, F16
 from graphkiln_kernels.ir.tensors import Attention, Contraction, Extension, Map, Private, Tensor
 
 ALLOWED = {FpmathMode.bf16: BF16, FpmathMode.f16: F16, FpmathMode.any: BF16}
+TF32_DROPPED_BITS = 13
 
 
 def keep_halves_narrow(program: Program, mode: FpmathMode) -> Program:
@@ -28,6 +29,26 @@ def keep_halves_narrow(program: Program, mode: FpmathMode) -> Program:
         program = _rewrite_products(program, lambda product: _lowered(product, ALLOWED.get(mode), rounded))
     users = program.users
     return _store_narrow(program, lambda tensor: _always_rounded(tensor, users[tensor]))
+
+
+def round_to_tf32(program: Program) -> Program:
+    """Tensor cores only drop the low bits, which would shrink every product."""
+    half, kept = scalars.literal(1 << TF32_DROPPED_BITS - 1, S32), scalars.literal(-1 << TF32_DROPPED_BITS, S32)
+
+    def nearest(value: Scalar) -> Scalar:
+        if value.dtype != F32:
+            return value
+        bits = apply(Operation.AND, apply(Operation.ADD, apply(Operation.REINTERPRET, value, half), half), kept)
+        return apply(
+            Operation.SELECT, apply(Operation.EQUAL, value, value), apply(Operation.REINTERPRET, bits, value), value
+        )
+
+    def rewrite(product: Contraction) -> Contraction:
+        if product.method is not Method.TF32:
+            return product
+        return dataclasses.replace(product, left=nearest(product.left), right=nearest(product.right))
+
+    return _rewrite_products(program, rewrite)
 
 
 def _narrow(scalar: Scalar) -> Scalar | None:
