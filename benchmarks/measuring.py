@@ -12,9 +12,9 @@ POLL_SECONDS, LONGEST_WAIT_SECONDS = 0.002, 5
 FEWEST_CALLS = 3
 
 
-def timed(work, *arguments):
+def timed(work, *arguments, **options):
     started = time.perf_counter()
-    return work(*arguments), time.perf_counter() - started
+    return work(*arguments, **options), time.perf_counter() - started
 
 
 def _is_running(thread_id):

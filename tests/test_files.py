@@ -212,7 +212,7 @@ def test_the_links_of_the_hubs_cache_are_followed(tmp_path, shared):
         ({"location": "empty"}, "cut short: the file has 0 bytes and needs 1200000"),
         ({"location": "whole", "offset": 4}, "cut short"),
         ({"location": "pointer"}, "Git LFS pointer"),
-        ({"location": "whole", "length": 8}, "takes 1200000 bytes, but its external data is 8"),
+        ({"location": "whole", "length": 8}, "takes 1200000 bytes, but the file gives it 8"),
         ({"location": "whole", "offset": -4}, "at offset -4"),
         ({"location": "whole", "offset": "x"}, "tensor 'w' is not valid"),
     ],
@@ -356,3 +356,23 @@ def test_nested_graphs_share_the_constants_of_the_model():
     assert body.ops[0].inputs[0] == body.inputs[2] != graph.inputs[1]
     assert body.outputs[1:] == [body.ops[1].outputs[0], negate.outputs[0], body.inputs[0]]
     assert [str(tensor.dtype) for tensor in body.outputs] == ["undef", "f32", "f32", "s64"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, ml_dtypes.bfloat16, ml_dtypes.int4, np.bool_])
+def test_large_weights_inside_a_file_are_read_once_and_outlive_it(tmp_path, random, dtype):
+    weights = {"a": (3 * random(401, 333)).astype(dtype), "bb": (3 * random(333, 401)).astype(dtype)}
+    onnx.save(onnx_model("() => (y, z) { y = Identity(a) z = Identity(bb) }", **weights), path := tmp_path / "m.onnx")
+    graph = gk.load(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    for loaded, stored in zip(graph.constants.values(), weights.values(), strict=True):
+        assert (loaded.dtype, loaded.shape, loaded.tobytes()) == (stored.dtype, stored.shape, stored.tobytes())
+
+
+@pytest.mark.parametrize(("kept", "rows", "complaint"), [(0.5, 200, "cut short"), (1, 201, "takes 160800 bytes")])
+def test_large_weights_inside_a_file_must_be_whole(tmp_path, random, kept, rows, complaint):
+    model = onnx_model("() => (y) { y = Identity(a) }", a=random(200, 200))
+    model.graph.initializer[0].dims[0] = rows
+    content = model.SerializeToString()
+    (path := tmp_path / "m.onnx").write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(gk.InvalidFile, match=complaint):
+        gk.load(path)

@@ -8,19 +8,19 @@ from .v1.service_pb2 import SessionRequest, UploadRequest
 
 Chunk: TypeAlias = bytes | memoryview
 
-_LENGTH_DELIMITED = 2
+LENGTH_DELIMITED = 2
 
 
 def _varint(number: int) -> bytes:
     return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
-def _opening(field: int, length: int) -> bytes:
-    return _varint(field << 3 | _LENGTH_DELIMITED) + _varint(length)
+def opening(field: int, length: int) -> bytes:
+    return _varint(field << 3 | LENGTH_DELIMITED) + _varint(length)
 
 
 def with_chunk(request: SessionRequest, chunk: Chunk) -> bytes:
     """A parser merges two mentions of a field, so the request may already have an `upload`."""
-    inner = _opening(UploadRequest.CHUNK_FIELD_NUMBER, len(chunk))
-    outer = _opening(SessionRequest.UPLOAD_FIELD_NUMBER, len(inner) + len(chunk))
+    inner = opening(UploadRequest.CHUNK_FIELD_NUMBER, len(chunk))
+    outer = opening(SessionRequest.UPLOAD_FIELD_NUMBER, len(inner) + len(chunk))
     return b"".join((request.SerializeToString(), outer, inner, chunk))

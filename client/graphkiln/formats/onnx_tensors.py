@@ -14,6 +14,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from ..errors import InvalidFile, Unimplemented
 from ..types import DataType
+from .onnx_weights import ITSELF
 
 Stored: TypeAlias = TensorProto | SparseTensorProto
 
@@ -37,9 +38,9 @@ def type_name(number: int) -> str:
 class Storage:
     """Reads the tensors of one model. Those in external files are read-only views of mappings."""
 
-    def __init__(self, model: Path | None, folder: Path | None) -> None:
+    def __init__(self, model: Path | None, folder: Path | None, content: bytes | memoryview) -> None:
         self._model, self._folder = model, folder or (model.parent if model else None)
-        self._contents: dict[str, bytes | mmap.mmap] = {}
+        self._contents: dict[str, bytes | memoryview | mmap.mmap] = {ITSELF: content} if content else {}
         self._mapped = 0
 
     def array(self, stored: Stored, label: str) -> NDArray[Any]:
@@ -75,7 +76,7 @@ class Storage:
         bits = _PACKED_BITS.get(type_name(tensor.data_type), 8 * dtype.numpy.itemsize)
         needed = (math.prod(tensor.dims) * bits + 7) // 8
         if (length := int(entries.get("length", 0)) or needed) != needed or offset < 0:
-            raise ValueError(f"it takes {needed} bytes, but its external data is {length} bytes at offset {offset}")
+            raise ValueError(f"it takes {needed} bytes, but the file gives it {length} bytes at offset {offset}")
 
         subject = f"the external data {location!r} of {label}"
         if location not in self._contents:
