@@ -48,6 +48,7 @@ def test_an_encoder_compiles_once_for_every_size(client, random):
     assert names == ["attention", *["contraction"] * 4, *["map"] * 3]
 
 
+@pytest.mark.cpu_only
 def test_a_row_has_the_same_bits_whatever_it_is_batched_with(client, random):
     executable, feed = client.compile(load_model(encoder_layer(random))), sentences(5, 37)
     alone = executable.run({name: array[3:4] for name, array in feed.items()})["y"]

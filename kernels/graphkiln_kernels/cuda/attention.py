@@ -31,6 +31,8 @@ TENSOR_CORE_TILES = (
     Tile(16, 32, warps=2, stages=3),
 )
 F32_TILES = (Tile(32, 32, warps=4, stages=2), Tile(64, 32, warps=8, stages=2), Tile(16, 16, warps=4, stages=2))
+# With more than this in a tile of queries, registers spill.
+MOST_QUERY_BYTES = 32 << 10
 
 
 def emit_attention(tensor: Attention, variants: Variants) -> None:
@@ -39,7 +41,11 @@ def emit_attention(tensor: Attention, variants: Variants) -> None:
     batch = [index for index in tensor.indices[:-1] if index in scores.right.free | tensor.mixture.right.free]
     rows = rows_in_memory_order(tensor.mixture, tensor.order, batch)
     tiles: dict[tuple[int, int], Tile] = {}
-    for tile in TENSOR_CORE_TILES if uses_tensor_cores(scores) else F32_TILES:
+    *larger, smallest = TENSOR_CORE_TILES if uses_tensor_cores(scores) else F32_TILES
+    head_bytes = (
+        covering(sizes.maximum(count_of(scores.depth), tensor.shape[-1]), MOST_FEATURES) * operand_type(scores).itemsize
+    )
+    for tile in (*(tile for tile in larger if tile.rows * head_bytes <= MOST_QUERY_BYTES), smallest):
         height = covering(count_of(rows), tile.rows, SMALLEST_SIDE)
         tiles.setdefault((height, covering(scores.column.extent, tile.columns, SMALLEST_SIDE)), tile)
     work = scores.element_count * count_of(scores.depth)
