@@ -74,6 +74,18 @@ def test_what_would_lose_something_is_refused_with_advice(negate, message):
         negate(**REFUSED[message])
 
 
+@pytest.mark.parametrize(("values", "dtype"), [([2**63 + 1, 1], np.uint64), ([-(2**53) - 1, 1.0], np.int64)])
+def test_a_list_keeps_every_bit_of_its_integers(values, dtype):
+    assert as_array(values, "x", np.dtype(dtype)).tolist() == values
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(1000.0, "f4_e2m1"), (math.inf, "f8_e4m3"), (-1e6, "f16")])
+def test_an_overflow_is_refused_however_the_type_shows_it(client, value, dtype):
+    with pytest.raises(gk.InvalidDataType, match="cannot hold"):
+        client.upload([1e-30, 1.3, value], dtype=dtype)
+    assert client.upload([1e-30, 1.3], dtype=dtype).numpy().tolist() == pytest.approx([0, 1.3], abs=0.25)
+
+
 def test_constants_uploads_and_writes_convert_too(client):
     assert client.compile(GRAPH, constants={0: [0.5]}).run({1: []})[2].tolist() == [-0.5]
     for dtype in ("bf16", gk.DataType.bf16, ml_dtypes.bfloat16):

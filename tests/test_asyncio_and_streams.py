@@ -120,6 +120,18 @@ def test_map_reads_little_ahead_of_an_endless_source_that_reuses_its_array(model
     assert set(taken) == {threading.current_thread()}
 
 
+def test_a_source_may_write_or_free_the_resident_tensors_that_it_has_given(client, model):
+    def source():
+        reused = client.upload([0])
+        for n in range(0, 40, 2):
+            reused.write([n])
+            yield {"ids": reused}
+            yield {"ids": (once := client.upload([n + 1]))}
+            once.free()
+
+    assert [outputs["y"][0] for outputs in model.map(source(), depth=8)] == list(range(40))
+
+
 def failing_source():
     yield from ({"ids": [n]} for n in range(3))
     raise OSError("the disk is gone")

@@ -58,6 +58,7 @@ ENTRIES = st.integers(-3, 2) | st.none() | st.builds(slice, BOUNDS, BOUNDS, st.s
 
 def test_indexing_is_numpys(client):
     indices = [(np.array([[2, 0]]),), (slice(None), [1, -1], None), (..., np.array([1]), slice(1, None))]
+    indices += [slice(-4, None, -1), slice(9, -9, -2), slice(-1, 0, -1)]
 
     @given(st.lists(ENTRIES, max_size=3), st.none() | st.integers(0, 3))
     def collect(entries, place):
@@ -89,11 +90,13 @@ def test_functions_of_each_op_set(client, random):
             ops.onednn.softmax(ops.onednn.matmul(x, x, transpose_b=True), axis=-1),
             ops.onednn.quantize(x, scales=[0.125], result_type="s8"),
             ops.microsoft.quick_gelu(x, alpha=1.0),
+            ops.concat([x, -x], axis=0),
         ]
 
     x = random(3, 5)
     expected = [np.sort(x)[:, :2], np.argsort(x)[:, :2], x[:, :1], x[:, 1:], np.where(x > 0, 1, np.minimum(x, -0.5))]
     expected += [softmax(x.astype(float) @ x.T), np.rint(x * 8).astype(np.int8), x / (1 + np.exp(-x.astype(float)))]
+    expected += [np.concatenate([x, -x])]
     for actual, wanted in zip(compute(client, cases, x=x), expected, strict=True):
         assert_close(actual, wanted, 25)
 
@@ -145,6 +148,8 @@ def test_a_loaded_model_is_extended_cut_and_used_twice(client, random):
         ("f32", lambda x: x[True], "booleans cannot index"),
         ("f32", lambda x: x.reshape("depth"), "dimension named 'depth'"),
         ("f32", lambda x: x + ops.input("x", "f32", [1]), "both named 'x'"),
+        ("s32", lambda x: x + ops.constant([0.5], "s32"), "cannot hold its value 0.5"),
+        ("f32", lambda x: np.asarray(x), "no data until the graph runs"),
         ("f33", lambda x: x, "not a data type"),
     ],
 )
@@ -163,6 +168,16 @@ def test_a_graph_prints_as_a_program(random):
         r"    y\x1b = ReduceSum(%3, [1], keepdims=0)",
     ]
     assert repr(graph) == r"<Graph (x: f32[batch, 4]) -> (y\x1b): 3 ops, 2 constants of 40 B>"
+
+
+def test_no_repr_lets_a_name_steer_a_terminal(client):
+    x = ops.input("x\x1b[2J", "f32", ["n\u202e"])
+    graph = ops.graph({"y\n": -x})
+    odd = gk.Op(0, gk.Operator("\a", "\r", 1), graph.inputs, name="\b", attributes={"\f": "\v"})
+    [part], model = client.partition(graph), client.compile(graph)
+    for thing in (x, graph, graph.inputs, part, model, odd, ops.include(gk.Graph([odd]))):
+        assert repr(thing).isprintable()
+    assert odd.label.isprintable()
 
 
 def test_every_op_has_a_documented_function():

@@ -168,6 +168,13 @@ def test_a_served_model_is_listed_and_timed_and_its_cache_is_cleared(command):
         assert "calls/s" in command(f"bench net {remote} --seconds 0.01")
 
 
+def test_a_served_model_is_explained_by_kind_though_a_folder_has_its_name(command):
+    Path("net").mkdir()
+    with serving("net=layers.onnx") as (address, _):
+        [stage] = command(f"explain net --address {address} --json")["executables"][0]["stages"]
+    assert list(map(kinds, stage["steps"])) == [["MatMul", "Relu"], ["MatMul"], ["Softmax"]]
+
+
 def test_ctrl_c_is_quiet_and_leaves_no_process(monkeypatch):
     monkeypatch.setenv("GRAPHKILN_CACHE_DIR", "empty")  # So that there are compile workers too.
     line = [*GRAPHKILN, "bench", "layers.onnx", "--seconds", "60", "--no-compare", "-c", "2"]

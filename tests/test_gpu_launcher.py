@@ -134,7 +134,7 @@ def test_a_missing_driver_is_named():
 
 def test_a_missing_extra_is_named():
     script = "import runpy, sys; sys.modules['triton'] = None; runpy.run_module('graphkiln_server')"
-    assert_refuses(serving(program=["-c", script]), r"pip install 'graphkiln\[cuda\]'")
+    assert_refuses(serving(program=["-c", script]), r"pip install '\.\[cuda\]'")
 
 
 def test_a_server_imports_nothing_of_the_engine_until_it_is_asked_for():

@@ -97,6 +97,31 @@ def test_an_evicted_executable_is_compiled_again(relay, relayed):
     assert relay.count("compile") == compiles + 1
 
 
+def test_calls_that_time_out_do_not_stop_the_healing(relay, relayed):
+    model, ready = relayed.compile(GRAPH), threading.Event()
+    relay.on_request = lambda _, request: request.HasField("compile") and ready.wait(60)
+    relay.cut_once("execute")
+    with pytest.raises(gk.DeadlineExceeded):
+        model.run({0: rows(1)}, timeout=0.5)
+    with pytest.raises(gk.DeadlineExceeded):
+        model.run({0: rows(1)}, timeout=0.1)
+    ready.set()
+    check(model)
+    [compiled] = [request for number, request in relay.requests if number == 1 and request.HasField("compile")]
+    assert (compiled.timeout_seconds, relay.count("cancel", 1)) == (0, 0)
+
+
+def test_runs_that_are_shorter_than_their_variant_s_compile_succeed_in_the_end(client):
+    unranked = gk.Graph([gk.Op(0, "Mish", [gk.LogicalTensor(0, "f32")], [gk.LogicalTensor(1)])])
+    model = client.compile(unranked)
+
+    def runs():
+        with contextlib.suppress(gk.DeadlineExceeded):
+            return model.run({0: np.zeros((2, 3, 5), np.float32)}, timeout=0.05)
+
+    eventually(runs, seconds=60)
+
+
 def test_a_call_that_ends_every_server_is_given_up(relay, relayed):
     model = relayed.compile(GRAPH)
     relay.on_reply = lambda _, reply: reply.HasField("execute") and grpc.StatusCode.INTERNAL

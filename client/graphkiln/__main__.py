@@ -4,7 +4,7 @@ import io
 import sys
 
 from .errors import Error
-from .printing import printable
+from .printing import printable_lines
 
 _COMMAND_LINE_PACKAGES = ("jinja2", "rich", "typer")
 
@@ -21,7 +21,7 @@ def main() -> None:
         remedy = "the client with its `cli` extra" if package in _COMMAND_LINE_PACKAGES else "the whole of graphkiln"
         sys.exit(f"graphkiln: this needs the package {package}; install {remedy}")
     except (Error, OSError, MemoryError) as error:
-        sys.exit("graphkiln: " + "\n".join(map(printable, (str(error) or "out of memory").split("\n"))))
+        sys.exit("graphkiln: " + printable_lines(str(error) or "out of memory"))
     except KeyboardInterrupt:
         sys.exit(130)
 

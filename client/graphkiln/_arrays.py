@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -18,13 +19,20 @@ class SupportsDLPack(Protocol):
 
 Data: TypeAlias = ArrayLike | SupportsDLPack
 
+_FIRST_ROUNDED = 2.0**53
+
 
 def as_array(value: Data, label: str, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
     """It shares the value's memory, whatever the strides and byte order, unless the type must change."""
     array = value if type(value) is np.ndarray else _view(value, label)
     if dtype is None or array.dtype == dtype or array.dtype.newbyteorder("=") == dtype:
         return array
-    return _convert(array, dtype, label, is_typed=not _is_python_number(value))
+    is_typed = not _is_python_number(value)
+    result = _convert(array, dtype, label, is_typed=is_typed)
+    if not is_typed and _is_float(array.dtype) and not _is_float(dtype) and (abs(array) >= _FIRST_ROUNDED).any():
+        # NumPy makes floats of a list that has a float, or integers of both 63 and 64 bits.
+        return _convert(np.array(value, object).astype(np.uint64 if dtype.kind == "u" else np.int64), dtype, label)
+    return result
 
 
 def _view(value: Any, label: str) -> NDArray[Any]:
@@ -52,7 +60,7 @@ def _is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name  # ml_dtypes' types have no kind that tells.
 
 
-def _convert(array: NDArray[Any], dtype: np.dtype[Any], label: str, *, is_typed: bool) -> NDArray[Any]:
+def _convert(array: NDArray[Any], dtype: np.dtype[Any], label: str, *, is_typed: bool = True) -> NDArray[Any]:
     """Floats only widen, so that whether a call works never hangs on their rounding. Integers go wherever they fit.
 
     Python's floats have no width that anyone chose, so they are rounded to any float type.
@@ -80,7 +88,9 @@ def _convert(array: NDArray[Any], dtype: np.dtype[Any], label: str, *, is_typed:
         result = source.astype(dtype)
         roughly = result.astype(np.float64)
         if from_float and to_float and not is_typed:
-            kept = np.isfinite(roughly) == np.isfinite(source)
+            # An overflow gives an infinity, a NaN or the largest value, depending on the type.
+            limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+            kept = np.isclose(roughly, source, float(limits.eps) / 2, float(limits.tiny), equal_nan=True)
         else:
             # The way back alone misses a wrap around both ways, and f64 alone the last bits of a 64-bit integer.
             kept = ((result.astype(wide) == source) & (roughly == source)) | (np.isnan(roughly) & np.isnan(source))

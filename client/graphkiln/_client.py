@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from . import wire
 from ._arrays import Data, as_array
+from ._checks import checked, checked_items, checked_seconds
 from ._connection import Connection
 from ._embedded import EmbeddedServer
 from ._endpoint import TLS, Endpoint, Token
@@ -23,11 +24,11 @@ from ._session import Session
 from ._sources import Compilation, ServedModel, Source
 from ._tensors import AsyncRemoteTensor, BaseRemoteTensor, RemoteTensor
 from ._transfers import Handle, upload
-from ._waiting import AsyncWaiter, BlockingWaiter, Waiter, awaitable, blocking, checked_seconds, finish
+from ._waiting import AsyncWaiter, BlockingWaiter, Waiter, awaitable, blocking, finish
 from .arguments import Arg
 from .descriptors import MemoryDesc
 from .errors import InvalidArguments
-from .graph import Graph, LogicalTensor, Op, Partition, checked, checked_items
+from .graph import Graph, LogicalTensor, Op, Partition
 from .types import DataType, Engine, FpmathMode, Policy
 from .v1.service_pb2 import DescribeRequest, PartitionRequest, SessionRequest, SessionResponse
 
@@ -152,7 +153,7 @@ class BaseClient(Generic[ExecutableType, TensorType, PrimitiveType]):
         return await self._executable(ServedModel(checked(name, str, "a model's name")), self._waiter_class(timeout))
 
     async def _executable(self, source: Source, waiter: Waiter) -> ExecutableType:
-        await self._connection.persist(lambda session: source.bind(session, waiter))
+        await self._connection.persist(lambda session: source.obtain(session, waiter))
         return self._executable_class(self._connection, source)
 
     async def _primitive(

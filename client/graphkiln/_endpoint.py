@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 
 from . import wire
 from ._carriers import Route
+from ._checks import checked
 from .errors import InvalidArguments
-from .graph import checked
 
 Pem: TypeAlias = str | os.PathLike[str] | bytes
 Token: TypeAlias = str | Callable[[], str]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection, Coroutine, Generator, Iterable, Mapping
 from dataclasses import dataclass
@@ -15,9 +16,10 @@ from ._execution import Destinations, Execution, Inputs, checked_inputs
 from ._pipeline import pipeline, without_loop
 from ._sources import Source
 from ._tensors import AsyncRemoteTensor, BaseRemoteTensor, RemoteTensor
-from ._waiting import Job, Waiter, awaitable, blocking
+from ._waiting import Future, Job, Waiter, awaitable, blocking
 from .errors import InvalidArguments
 from .graph import LogicalTensor, PortKey
+from .printing import ports
 
 P = ParamSpec("P")
 
@@ -113,17 +115,23 @@ class BaseExecutable:
         if not isinstance(depth, int) or depth < 1:
             raise InvalidArguments(f"`depth` must be a positive integer, not {depth!r}")
 
-        def prepare(inputs: Inputs) -> tuple[Job, Waiter]:
+        def launch(inputs: Inputs, start: Callable[[Job], Future]) -> tuple[Future, Waiter]:
             waiter = self._connection.waiter(timeout)
             copies = {key: self._snapshot(key, value) for key, value in checked_inputs(inputs, self._source).items()}
             execution = Execution(self._source, waiter, self._resident, copies, keep, None, ())
-            return lambda: self._execute(execution), waiter
+            call = start(lambda: self._execute(execution))
+            for value in copies.values():
+                if isinstance(value, BaseRemoteTensor):
+                    value._lend(call)
+            return call, waiter
 
-        return pipeline(feeds, prepare, depth, self._connection.waiter())
+        return pipeline(feeds, launch, depth, self._connection.waiter())
 
     def _snapshot(self, key: PortKey, value: Any) -> Any:
-        if isinstance(value, BaseRemoteTensor) or (port := self.inputs.get(key)) is None:
+        if isinstance(value, BaseRemoteTensor):
             return value
+        if (port := self.inputs.get(key)) is None:
+            return copy.deepcopy(value)  # A served model's next version may have that port.
         return np.array(as_array(value, port.label, port.dtype.numpy), order="C")
 
     async def _close(self) -> None:
@@ -135,8 +143,7 @@ class BaseExecutable:
         raise InvalidArguments("an executable cannot be copied or pickled; compile again, which finds it in the cache")
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(f"{k}: {t}" for k, t in side.items()) for side in (self.inputs, self.outputs))
-        return f"{type(self).__name__}(({inputs}) -> ({outputs}))"
+        return f"{type(self).__name__}(({ports(self.inputs)}) -> ({ports(self.outputs)}))"
 
 
 def _iterating(

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from . import wire
 from ._arrays import Data, as_array
+from ._checks import checked, checked_items
 from ._session import Session
 from ._sources import Binding, Source
 from ._tensors import BaseRemoteTensor
 from ._transfers import Handle, download, download_strided, upload
 from ._waiting import Waiter
 from .errors import InvalidArguments, InvalidDataType, InvalidShape, NotFound, TensorLost
-from .graph import LogicalTensor, PortKey, checked, checked_items
+from .graph import LogicalTensor, PortKey
 from .strides import zeros
 from .types import DataType
 from .v1.service_pb2 import ExecuteRequest, ExecuteResponse, SessionRequest

@@ -13,9 +13,12 @@ _END = object()
 
 
 async def pipeline(
-    items: Iterable[T] | AsyncIterable[T], prepare: Callable[[T], tuple[Job, Waiter]], depth: int, waiter: Waiter
+    items: Iterable[T] | AsyncIterable[T],
+    launch: Callable[[T, Callable[[Job], Future]], tuple[Future, Waiter]],
+    depth: int,
+    waiter: Waiter,
 ) -> AsyncGenerator[Any, None]:
-    """The result of the job that each item prepares. A failure, of a job or of the items, is raised in its place."""
+    """The result of the job that each item launches. A failure, of a job or of the items, is raised in its place."""
     source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
     under_way: collections.deque[tuple[Future, Waiter | None]] = collections.deque()
     taking: Future | None = None
@@ -24,8 +27,7 @@ async def pipeline(
     async def take() -> bool:
         item: Any = await anext(source, _END) if isinstance(source, AsyncIterable) else next(source, _END)
         if item is not _END:
-            job, its_waiter = prepare(item)
-            under_way.append((start(job), its_waiter))
+            under_way.append(launch(item, start))
         return item is not _END
 
     with waiter.workers(depth) as start:

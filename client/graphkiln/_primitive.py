@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._checks import checked, checked_items
 from ._executable import BaseExecutable, Kernel
 from ._primitive_ports import Request, Wish, buffers_of, checked_index
 from ._tensors import BaseRemoteTensor
@@ -14,7 +15,7 @@ from ._waiting import awaitable, blocking
 from .arguments import argument_name
 from .descriptors import FormatKind, MemoryDesc
 from .errors import InvalidArguments
-from .graph import LogicalTensor, PortKey, checked, checked_items
+from .graph import LogicalTensor, PortKey
 from .memory import Memory, has_array_form
 
 

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._arrays import as_array
+from ._checks import checked, checked_items
 from ._tensors import BaseRemoteTensor
 from .arguments import PRIMITIVE_DOMAIN, Part, argument_name
 from .descriptors import FormatKind, MemoryDesc, SparseEncoding
 from .errors import InvalidArguments
-from .graph import Dim, Graph, LogicalTensor, Op, Operator, checked, checked_items
+from .graph import Dim, Graph, LogicalTensor, Op, Operator
 from .memory import Memory, describe, has_array_form, is_scipy_matrix
 from .types import DataType, LayoutType
 

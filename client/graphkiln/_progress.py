@@ -61,7 +61,7 @@ def _paint(activity: Activity, over: threading.Event) -> None:
 
     terminal = console.Console(stderr=True)
     if terminal.file.isatty() and terminal.is_interactive:
-        with live.Live(
-            console=terminal, get_renderable=line, transient=True, redirect_stdout=False, redirect_stderr=False
-        ):
+        # It is slow, so as not to disturb what is being timed.
+        style: dict[str, Any] = {"refresh_per_second": 2, "redirect_stdout": False, "redirect_stderr": False}
+        with live.Live(console=terminal, get_renderable=line, transient=True, **style):
             over.wait()

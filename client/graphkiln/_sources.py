@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import abc
 import concurrent.futures
+import threading
 from collections.abc import Sequence
-from typing import Any
+from contextvars import copy_context
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -14,12 +16,15 @@ from ._progress import Activity
 from ._session import Session
 from ._stream import Stream
 from ._transfers import Handle, upload
-from ._waiting import Waiter
+from ._waiting import BlockingWaiter, Waiter, finish
 from .errors import InvalidArguments, InvalidGraph
 from .graph import Graph, LogicalTensor, PortKey
 from .strides import nearest_order
 from .v1 import graph_pb2
 from .v1.service_pb2 import CompileRequest, QueryRequest, SessionRequest
+
+# One try to get an executable into a session. Its result is what went wrong, if anything.
+Turn: TypeAlias = "concurrent.futures.Future[Exception | None]"
 
 
 class Binding:
@@ -59,28 +64,42 @@ class Source(abc.ABC):
         self.bindings: dict[Stream, Binding] = {}
         self.activity = Activity("Compiling")
         self._large_constants: dict[bytes, NDArray[Any]] = {}
-        self._under_way: dict[Stream, concurrent.futures.Future[None]] = {}
+        self._under_way: dict[Stream, Turn] = {}
 
     @abc.abstractmethod
-    async def _obtain(self, session: Session, waiter: Waiter) -> Binding: ...
+    async def _send_for(self, session: Session, waiter: Waiter) -> Binding: ...
+
+    async def obtain(self, session: Session, waiter: Waiter) -> None:
+        for ended in [known for known in list(self.bindings) if known.failure]:
+            self.bindings.pop(ended, None)
+        self.latest = self.bindings[session.stream] = await self._send_for(session, waiter)
 
     async def bind(self, session: Session, waiter: Waiter) -> Binding:
-        """However many calls find it missing from a session, one sends for it and the others wait."""
-        stream = session.stream
-        while (binding := self.bindings.get(stream)) is None:
-            turn: concurrent.futures.Future[None] = concurrent.futures.Future()
-            try:
-                if (other := self._under_way.setdefault(stream, turn)) is not turn:
-                    await waiter.until_any(other)
-                elif stream not in self.bindings:
-                    for ended in [known for known in list(self.bindings) if known.failure]:
-                        self.bindings.pop(ended, None)
-                    self.latest = self.bindings[stream] = await self._obtain(session, waiter)
-            finally:
-                if self._under_way.get(stream) is turn:
-                    del self._under_way[stream]
-                turn.set_result(None)
+        """However many calls find it missing from a session, one thread obtains it again while they wait.
+
+        No call does that itself. If their timeouts were shorter than a compile, none would ever finish it.
+        """
+        while (binding := self.bindings.get(session.stream)) is None:
+            if (turn := self._under_way.get(session.stream)) is None:
+                turn = concurrent.futures.Future()
+                work = self._restore, session, turn
+                threading.Thread(target=copy_context().run, args=work, name="graphkiln healing", daemon=True).start()
+            await waiter.until_any(turn)
+            if turn.done() and (failure := turn.result()):
+                raise type(failure)(*failure.args)  # Many calls may get the one failure.
         return binding
+
+    def _restore(self, session: Session, turn: Turn) -> None:
+        stream, failure = session.stream, None
+        try:
+            if self._under_way.setdefault(stream, turn) is turn and stream not in self.bindings:
+                finish(self.obtain(session, BlockingWaiter()))
+        except Exception as error:
+            failure = type(error)(*error.args)  # Its traceback would keep the session.
+        finally:
+            if self._under_way.get(stream) is turn:
+                del self._under_way[stream]
+            turn.set_result(failure)
 
     def unbind(self, stream: Stream, binding: Binding) -> None:
         """The server no longer has it."""
@@ -122,7 +141,7 @@ class Compilation(Source):
         )
         self._large_constants = wire.add_constants(self.request.graph, graph)
 
-    async def _obtain(self, session: Session, waiter: Waiter) -> Binding:
+    async def _send_for(self, session: Session, waiter: Waiter) -> Binding:
         reply = await self.call(session, SessionRequest(compile=self.request), "compile", waiter)
         return Binding(reply.compiled, session.stream)
 
@@ -134,6 +153,6 @@ class ServedModel(Source):
         super().__init__()
         self.name = name
 
-    async def _obtain(self, session: Session, waiter: Waiter) -> Binding:
+    async def _send_for(self, session: Session, waiter: Waiter) -> Binding:
         reply = await session.call(SessionRequest(query=QueryRequest(executable_id=f"models/{self.name}")), waiter)
         return Binding(reply.query.compiled, None)

@@ -13,18 +13,19 @@ from ._connection import Connection
 from ._session import Session
 from ._stream import ConnectionLostError
 from ._transfers import Handle, download, upload
-from ._waiting import awaitable, blocking
+from ._waiting import Future, Waiter, awaitable, blocking
 from .errors import InvalidArguments, TensorLost
-from .types import DataType
+from .printing import described
 
 T = TypeVar("T")
 
 
 class BaseRemoteTensor:
-    __slots__ = ("_connection", "_handle")
+    __slots__ = ("_borrowers", "_connection", "_handle")
 
     def __init__(self, connection: Connection, handle: Handle) -> None:
         self._connection, self._handle = connection, handle
+        self._borrowers: set[Future] = set()
         handle.session.anchors.add(handle.number)
 
     @property
@@ -42,6 +43,16 @@ class BaseRemoteTensor:
             raise TensorLost(f"{self!r} belongs to another client, or to a connection that has ended; upload it again")
         return self._handle.number
 
+    def _lend(self, call: Future) -> None:
+        """To a call of `map`, which is sent some time after its source has gone on, and may have changed this."""
+        self._borrowers.add(call)
+        call.add_done_callback(self._borrowers.discard)
+
+    async def _take_back(self, waiter: Waiter) -> None:
+        for call in self._borrowers.copy():
+            if not self._handle.session.stream.failure:  # In a forked child, the call would never end.
+                await waiter.until_any(call)
+
     async def _unless_lost(self, transfer: Awaitable[T]) -> T:
         try:
             return await transfer
@@ -57,10 +68,13 @@ class BaseRemoteTensor:
         """Replace the data by an array of the same shape. Calls under way keep the old data."""
         waiter, session = self._connection.waiter(timeout), self._handle.session
         data = as_array(array, f"the data for {self!r}", self.dtype)
+        await self._take_back(waiter)
         await self._unless_lost(upload(session, data, waiter, over=self._number_in(session)))
 
     async def _free(self) -> None:
         """Free it now. One that is only collected goes with the client's next call."""
+        if self._borrowers:
+            await self._take_back(self._connection.waiter(None))
         self._handle.release()
         self._handle.session.stream.flush()
 
@@ -71,7 +85,7 @@ class BaseRemoteTensor:
         raise InvalidArguments(f"{self!r} is on the server; `numpy()` fetches its data")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({DataType.of(self.dtype)}{list(self.shape)})"
+        return f"{type(self).__name__}({described(self)})"
 
 
 class RemoteTensor(BaseRemoteTensor):

@@ -13,14 +13,14 @@ import contextlib
 import contextvars
 import functools
 import math
-import numbers
 import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
-from .errors import Cancelled, DeadlineExceeded, Error, InvalidArguments
+from ._checks import checked_seconds
+from .errors import Cancelled, DeadlineExceeded, Error
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -53,12 +53,6 @@ def awaitable(method: T) -> T:
     """The public form of an operation, for asyncio. Help and tracebacks then show its public name."""
     method.__name__ = method.__qualname__ = method.__name__.lstrip("_")  # type: ignore[attr-defined]
     return method
-
-
-def checked_seconds(value: object, what: str) -> float:
-    if not isinstance(value, (float, int, numbers.Real)) or math.isnan(value):
-        raise InvalidArguments(f"{what} must be a number of seconds, not {value!r}")
-    return float(value)
 
 
 class Waiter(abc.ABC):

@@ -9,9 +9,10 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ._checks import checked_items
 from .errors import InvalidArguments, Unimplemented
 from .format_tags import FormatTag
-from .graph import Dim, LogicalTensor, checked_items
+from .graph import Dim, LogicalTensor
 from .strides import dense_strides, element_count, nearest_order, overlaps
 from .types import DataType, LayoutType, Named
 

@@ -5,39 +5,23 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from . import printing
+from ._checks import checked, checked_items
 from .errors import InvalidArguments, InvalidGraph
 from .strides import dense_strides, element_count
 from .types import MAX_RANK, DataType, Engine, FpmathMode, LayoutType, OpKind, PropertyType
 
 Dim: TypeAlias = int | str | None
 PortKey: TypeAlias = int | str
-T = TypeVar("T")
 
 # Longer names are cut short in messages.
 _LONGEST_NAME = 120
 _NIBBLES = (DataType.s4, DataType.u4, DataType.f4_e2m1, DataType.f4_e3m0)
 _HOST_SCALARS = (DataType.f32, DataType.s32, DataType.s64)
-
-
-def checked(value: T | None, kind: Any, what: str) -> T:
-    if value is None or not isinstance(value, kind):
-        raise InvalidArguments(f"{what} must be of type {kind.__name__}, not {type(value).__name__}")
-    return value
-
-
-def checked_items(values: Iterable[T] | bool, kind: Any, what: str) -> list[T]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise InvalidArguments(f"{what} must be a list or the like, not one {type(values).__name__}")
-    items = list(values)
-    for item in items:
-        if not isinstance(item, kind):
-            raise InvalidArguments(f"{what} cannot hold a value of type {type(item).__name__}")
-    return items
 
 
 def _checked_id(value: Any) -> int:
@@ -146,7 +130,7 @@ class LogicalTensor:
             f"strides {self.strides}" * self.has_own_strides,
             str(self.property_type) * (self.property_type is not PropertyType.undef),
         ]
-        return " ".join([f"{self.dtype}[{dims}]", *filter(None, notes)])
+        return " ".join([f"{self.dtype}[{printing.printable(dims)}]", *filter(None, notes)])
 
     def __repr__(self) -> str:
         return f"<LogicalTensor {self.id}{f' {self.name!r}' * bool(self.name)}: {self}>"
@@ -161,7 +145,7 @@ class Operator:
     version: int
 
     def __str__(self) -> str:
-        return f"{self.domain}{'.' * bool(self.domain)}{self.name}"[:_LONGEST_NAME]
+        return printing.printable(f"{self.domain}{'.' * bool(self.domain)}{self.name}"[:_LONGEST_NAME])
 
 
 @dataclass(eq=False)

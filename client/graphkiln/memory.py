@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from . import strides
 from ._arrays import as_array
+from ._checks import checked
 from ._tensors import BaseRemoteTensor
 from .descriptors import FormatKind, MemoryDesc, SparseEncoding
 from .errors import InvalidArguments, InvalidDataType
-from .graph import LogicalTensor, checked
+from .graph import LogicalTensor
 from .types import DataType
 
 Buffer: TypeAlias = "NDArray[Any] | BaseRemoteTensor"

@@ -22,6 +22,19 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.expandtabs().split("\n")))
+
+
+def described(array: Any) -> str:
+    """The type and the shape of an array or a resident tensor."""
+    return f"{DataType.of(array.dtype)}{list(array.shape)}"
+
+
+def ports(types: Mapping[Any, object]) -> str:
+    return printable(", ".join(f"{key}: {kind}" for key, kind in types.items()))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
@@ -46,7 +59,7 @@ def statement(op: Op, constants: Mapping[int, NDArray[Any]]) -> str:
     bodies = op.bodies()
     attributes = [f"{printable(n)}={'...' if n in bodies else _attribute(a)}" for n, a in op.attributes.items()]
     results = ", ".join(_declared(x) if x else "_" for x in op.outputs)
-    return f"{results}{' = ' * bool(results)}{printable(str(op.kind))}({', '.join([*operands, *attributes])})"
+    return f"{results}{' = ' * bool(results)}{op.kind}({', '.join([*operands, *attributes])})"
 
 
 def _lines(graph: Graph, constants: Mapping[int, NDArray[Any]], indent: str) -> Iterator[str]:
@@ -67,13 +80,13 @@ def _name(tensor: LogicalTensor | None) -> str:
 
 def _declared(tensor: LogicalTensor) -> str:
     known = tensor.dtype is not DataType.undef or tensor.shape is not None
-    return _name(tensor) + f": {printable(str(tensor))}" * known
+    return _name(tensor) + f": {tensor}" * known
 
 
 def _array(array: NDArray[Any], name: str = "") -> str:
     if array.size <= _MOST_ELEMENTS_SHOWN and array.ndim <= 1:
         return np.array2string(array, separator=", ", formatter={"all": str})
-    return f"{printable(name)}<{DataType.of(array.dtype)}{list(array.shape)}>"
+    return f"{printable(name)}<{described(array)}>"
 
 
 def _attribute(value: Any) -> str:

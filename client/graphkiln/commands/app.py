@@ -10,8 +10,8 @@ import typer
 
 from .._embedded import SERVER_PACKAGE, server_command
 from .inputs import Recipe
-from .models import Compiling, Model, Server
-from .options import STYLE, Json, with_groups
+from .models import Model
+from .options import STYLE, Compiling, Json, Server, with_groups
 
 app = typer.Typer(**STYLE)
 # The server parses these commands' flags, so that this package needs nothing from it.

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from .. import InvalidArguments, Unavailable, Unimplemented
-from ..printing import counted, printable
-from . import inputs, terminal
+from ..printing import counted, described, ports, printable
+from . import terminal
 from .models import Model
 
 PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -103,7 +103,7 @@ def measure(model: Model, load: Load, compare: bool | None) -> dict[str, Any]:
                 contender.take_turn(load.seconds / ROUNDS, load.concurrency)
     return {
         **about,
-        "inputs": {str(key): inputs.described(array) for key, array in feed.items()},
+        "inputs": {str(key): described(array) for key, array in feed.items()},
         "concurrency": load.concurrency,
         "resident": load.resident,
         "first_result_seconds": ready_seconds,
@@ -135,7 +135,7 @@ def show(report: Mapping[str, Any]) -> None:
     terminal.say(terminal.title(report), "bold")
     terminal.facts(
         {
-            "Inputs": terminal.ports(report["inputs"]),
+            "Inputs": ports(report["inputs"]) or "none",
             "Load": f"{counted(report['concurrency'], 'caller')}, timed with the gRPC call and tensors {tensors}",
             "First result": f"after {terminal.duration(report['first_result_seconds'])}, with any compile",
         }

@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Padding, Tokenizer, Truncation
 
 from .. import InvalidFile, load
-from .models import Server
+from .options import Server
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 LONGEST_INPUT = 512

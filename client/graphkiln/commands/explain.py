@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import Client, DataType, Error, Graph, InvalidArguments, Op, OpKind, Partition
+from .. import Client, DataType, Error, InvalidArguments, OpKind, Partition
 from .._explanation import explain
+from ..printing import described
 from ..v1.explain_pb2 import ExplainedStage, ExplainedStep, ExplainOptions
-from . import explain_page, explain_text, inputs, terminal
+from . import explain_page, explain_text, terminal
 from .machine import measure_limits
 from .models import Model
 
@@ -27,7 +28,7 @@ def explain_model(model: Model, profile: bool, ir: bool, assembly: bool, as_json
 
 
 def _report(client: Client, model: Model, options: ExplainOptions) -> dict[str, Any]:
-    ops = {op.id: op for op in _all_ops(model.graph)} if model.graph else {}
+    ops = {op.id: op for op in model.graph.ops} if model.graph else {}
     parts = client.partition(model.graph) if model.graph else []
     parts = [part for part in parts if ops[part.op_ids[0]].kind is not OpKind.End]
     limits: dict[str, float | None] = {}
@@ -40,16 +41,16 @@ def _report(client: Client, model: Model, options: ExplainOptions) -> dict[str, 
             explanation = explain(executable, feed, options)
             outputs = {str(key): str(port) for key, port in executable.outputs.items()}
             if any(port.shape is None for port in executable.outputs.values()):  # A later stage makes them.
-                outputs = {str(key): inputs.described(array) for key, array in executable.run(feed).items()}
+                outputs = {str(key): described(array) for key, array in executable.run(feed).items()}
             if options.profile_seconds and not limits:
                 limits.update(measure_limits(client))
         names = {port.id: str(port.key) for port in (*executable.inputs.values(), *executable.outputs.values())}
         return {
             "partition": part and part.id,
-            "inputs": {str(key): inputs.described(array) for key, array in feed.items()},
+            "inputs": {str(key): described(array) for key, array in feed.items()},
             "outputs": outputs,
             "timed_runs": explanation.timed_runs,
-            "stages": [_stage(stage, ops, names, limits) for stage in explanation.stages],
+            "stages": [_stage(stage, names, limits) for stage in explanation.stages],
         }
 
     partitions = [
@@ -65,35 +66,24 @@ def _report(client: Client, model: Model, options: ExplainOptions) -> dict[str, 
     return {**model.describe(client), "partitions": partitions, "limits": limits, "executables": executables}
 
 
-def _all_ops(graph: Graph) -> Iterator[Op]:
-    for op in graph.ops:
-        yield op
-        for body in op.bodies().values():
-            yield from _all_ops(body)
-
-
-def _stage(stage: ExplainedStage, ops: Mapping[int, Op], names: Mapping[int, str], limits: Limits) -> dict[str, Any]:
+def _stage(stage: ExplainedStage, names: Mapping[int, str], limits: Limits) -> dict[str, Any]:
     return {
         "runs": stage.runs,
         "arena_bytes": stage.arena_bytes,
         "constant_bytes": stage.constant_bytes,
-        "steps": [_step(step, ops, names, limits) for step in stage.steps],
+        "steps": [_step(step, names, limits) for step in stage.steps],
         "ir": {listing.name: listing.text for listing in stage.ir},
         "assembly": {listing.name: listing.text for listing in stage.assembly},
     }
 
 
-def _step(step: ExplainedStep, ops: Mapping[int, Op], names: Mapping[int, str], limits: Limits) -> dict[str, Any]:
+def _step(step: ExplainedStep, names: Mapping[int, str], limits: Limits) -> dict[str, Any]:
     def ports(numbers: Sequence[int]) -> list[str]:
         return [names[number] for number in numbers if number in names]
 
-    def op(number: int) -> dict[str, Any]:
-        known = ops.get(number)  # A served model's graph is not at hand.
-        return {"id": number, "kind": str(known.kind) if known else f"op {number}", "name": known.name if known else ""}
-
     return {
         "kernel": step.kernel,
-        "ops": [op(number) for number in sorted(step.op_ids)],
+        "ops": [{"id": op.id, "kind": op.kind, "name": op.name} for op in step.ops],
         "result": step.result,
         "layout": step.layout,
         "after": list(step.after),

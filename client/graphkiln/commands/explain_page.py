@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from ..printing import printable
+from ..printing import printable_lines
 from . import explain_text, terminal
 from .explain_text import Entry
 
@@ -42,7 +42,7 @@ def draw(steps: Sequence[Entry]) -> Drawing:
 
 def _shown(value: Any) -> Any:
     """Jinja escapes markup. This also escapes what is unseen, such as a change of writing direction."""
-    return "\n".join(map(printable, value.expandtabs().split("\n"))) if type(value) is str else value
+    return printable_lines(value) if type(value) is str else value
 
 
 def render(report: Entry) -> str:

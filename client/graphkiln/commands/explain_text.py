@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ..printing import counted, size_text
+from ..printing import counted, ports, printable_lines, size_text
 from . import terminal
 from .terminal import duration, figure
 
@@ -49,8 +49,8 @@ def summary(executable: Entry) -> dict[str, str]:
     arena, constants = max(s["arena_bytes"] for s in stages), sum(s["constant_bytes"] for s in stages)
     code = f"{counted(len(steps), 'step')}, by {counted(len({step['kernel'] for step in steps}), 'distinct kernel')}"
     facts = {
-        "Inputs": terminal.ports(executable["inputs"]),
-        "Outputs": terminal.ports(executable["outputs"]),
+        "Inputs": ports(executable["inputs"]) or "none",
+        "Outputs": ports(executable["outputs"]),
         "Code": code + f", in {len(stages)} stages" * (len(stages) > 1),
         "Memory": f"an arena of {size_text(arena)}, and {size_text(constants)} of packed weights",
     }
@@ -134,7 +134,7 @@ def _show_steps(executable: Entry, report: Entry) -> None:
         terminal.table([">", *headings], ([str(n), *cells([step])] for n, step in enumerate(stage["steps"])))
         for title, text in listings(stage):
             terminal.heading(title)
-            terminal.listing(text)
+            print(printable_lines(text.rstrip()))
     if timed and len(groups := by_kernel(executable)) < len(steps_of(executable)):
         terminal.heading("Time by kernel")
         terminal.table([">Steps", *headings], ([str(len(steps)), *cells(steps)] for steps in groups))

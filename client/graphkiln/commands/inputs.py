@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typer import Option
 
-from .. import DataType, InvalidArguments, LogicalTensor, wire
+from .. import DataType, InvalidArguments, LogicalTensor, printing, wire
 from .._arrays import as_array
 from ..formats import numpy_files
 
@@ -44,7 +44,7 @@ def read(arguments: Iterable[str]) -> Iterator[tuple[str | None, NDArray[Any]]]:
 
 
 def _takes(ports: Iterable[LogicalTensor]) -> str:
-    return "the model takes " + (", ".join(f"{port.key}: {port}" for port in ports) or "no inputs")
+    return "the model takes " + (printing.ports({port.key: port for port in ports}) or "no inputs")
 
 
 def match(given: Given, ports: Sequence[LogicalTensor], *, all_of_them: bool) -> Feed:
@@ -139,7 +139,3 @@ def _settings(texts: Sequence[str] | None, convert: Callable[[str], Any], exampl
         except ValueError:
             raise InvalidArguments(f"cannot read {text!r}; write it as in {example}") from None
     return settings
-
-
-def described(array: NDArray[Any]) -> str:
-    return f"{DataType.of(array.dtype)}{list(array.shape)}"

@@ -5,50 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
-
-from typer import Option
+from typing import IO, Any
 
 import graphkiln as gk
 
-from ..formats import numpy_files
+from .. import printing
 from . import inputs
 from .inputs import Feed, Recipe
-
-
-@dataclass(frozen=True)
-class Server:
-    address: Annotated[
-        str | None,
-        Option(envvar="GRAPHKILN_ADDRESS", metavar="HOST:PORT", help="A running server, instead of a private one."),
-    ] = None
-    token: Annotated[
-        str | None,
-        Option(
-            envvar="GRAPHKILN_TOKEN",
-            metavar="TOKEN",
-            help="Its token. Other users can see a flag, so prefer the variable.",
-        ),
-    ] = None
-    tls: Annotated[bool | None, Option(help="Encrypt, or let a token travel to another host without.")] = None
-    tls_ca: Annotated[Path | None, Option(metavar="FILE", help="Encrypt, and trust only these authorities.")] = None
-    client_cert: Annotated[Path | None, Option(metavar="FILE", help="This client's certificate.")] = None
-    client_key: Annotated[Path | None, Option(metavar="FILE", help="That certificate's key.")] = None
-
-    def connect(self) -> gk.Client:
-        files = self.tls_ca or self.client_cert or self.client_key
-        tls = gk.TLS(ca=self.tls_ca, certificate=self.client_cert, key=self.client_key) if files else self.tls
-        return gk.connect(self.address, token=self.token if self.address else None, tls=tls, progress=True)
-
-
-@dataclass(frozen=True)
-class Compiling:
-    engine: Annotated[Literal["cpu", "gpu"], Option(help="What to compile for.")] = "cpu"
-    fpmath_mode: Annotated[
-        Literal["strict", "bf16", "f16", "tf32", "any"] | None, Option(help="The narrower arithmetic to permit.")
-    ] = None
+from .options import Compiling, Server
+from .output import replacing
 
 
 class Model:
@@ -69,12 +35,12 @@ class Model:
             raise gk.InvalidArguments(f"the outputs would replace {output}, which this run reads")
         self._given = list(inputs.read(arguments))
         self.graph: gk.Graph | None = None
-        if server.address is None or os.path.exists(name):  # noqa: PTH110 - it never raises
+        if server.address is None or (os.path.exists(name) and not os.path.isdir(name)):  # noqa: PTH110, PTH112 - never raise
             self.graph = gk.load(name, overridable=[name for name, _ in self._given if name is not None])
             self._accept(self.graph.ports()[0])
 
     def writing(self) -> contextlib.AbstractContextManager[IO[bytes] | None]:
-        return numpy_files.replacing(self._output) if self._output else contextlib.nullcontext()
+        return replacing(self._output) if self._output else contextlib.nullcontext()
 
     def describe(self, client: gk.Client) -> dict[str, Any]:
         """How each report starts."""
@@ -121,7 +87,7 @@ class Model:
             yield
         except (gk.InvalidArguments, gk.InvalidShape) as error:
             given = {port.key for port in self._feed}
-            if listed := ", ".join(f"{key}: {inputs.described(x)}" for key, x in feed.items() if key not in given):
+            if listed := printing.ports({key: printing.described(x) for key, x in feed.items() if key not in given}):
                 hint = (
                     f"These inputs were made up: {listed}. Choose others with --dim, --shape or --fill, or give files."
                 )

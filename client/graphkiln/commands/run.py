@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats import numpy_files
-from ..printing import printable
-from . import inputs
+from ..printing import described, printable
 from .models import Model
 
 
@@ -25,7 +24,7 @@ def run_model(model: Model) -> None:
 
 
 def _summary(array: NDArray[Any]) -> str:
-    parts = [inputs.described(array)]
+    parts = [described(array)]
     values = array.astype(numpy_files.stored_type(array.dtype), copy=False)
     finite = values[np.isfinite(values)]
     if finite.size:

@@ -9,7 +9,7 @@ from typing import Any
 from .. import Executable, Unavailable
 from ..printing import size_text
 from . import terminal
-from .models import Server
+from .options import Server
 
 USUAL_ADDRESS = "localhost:50051"
 

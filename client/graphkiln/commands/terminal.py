@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from .._progress import Activity, showing
 from ..printing import counted, printable
 
 # One long name should not push every row's later cells off the screen.
@@ -24,10 +25,6 @@ def say(text: str = "", style: str = "") -> None:
 def heading(text: str) -> None:
     print()
     say(text, "bold")
-
-
-def listing(text: str) -> None:
-    print("\n".join(map(printable, text.expandtabs().splitlines())))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -55,22 +52,14 @@ def as_json(document: Any) -> None:
     print(json.dumps(document, indent=2))
 
 
-@contextlib.contextmanager
-def waiting(message: str) -> Iterator[None]:
-    """A spinner, which only a terminal shows. It is slow, so as not to disturb what is being timed."""
-    console = Console(stderr=True)
-    with console.status(message, refresh_per_second=2) if console.file.isatty() else contextlib.nullcontext():
-        yield
+def waiting(title: str) -> contextlib.AbstractContextManager[Activity]:
+    return showing(Activity(title), wanted=True)
 
 
 def title(report: Mapping[str, Any]) -> str:
     server = report["server"]
     machine = f"{server['target']}, {counted(server['threads'], 'thread')}" if report["engine"] == "cpu" else "GPU"
     return f"{report['model']} on {server['address'] or 'a private server'} ({machine})"
-
-
-def ports(types: Mapping[str, str]) -> str:
-    return ", ".join(f"{name}: {kind}" for name, kind in types.items()) or "none"
 
 
 def duration(seconds: float) -> str:

@@ -8,8 +8,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._checks import checked
 from ..errors import InvalidArguments, InvalidFile, OutOfMemory, Unimplemented
-from ..graph import Graph, checked
+from ..graph import Graph
 from . import onednn_dump, onednn_json
 
 if TYPE_CHECKING:

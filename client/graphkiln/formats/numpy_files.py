@@ -5,12 +5,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import secrets
-import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -64,23 +60,3 @@ def restore(array: NDArray[Any], dtype: np.dtype[Any], label: str) -> NDArray[An
     if array.dtype.kind == "i" and (narrowed.astype(array.dtype) != array).any():
         raise InvalidDataType(f"{label} is {dtype}, but its file holds values outside that range")
     return narrowed
-
-
-@contextlib.contextmanager
-def replacing(file: Path) -> Iterator[IO[bytes]]:
-    """A stream that becomes the file only if the block succeeds. A file that cannot be written fails on entry."""
-    target = Path(os.path.realpath(file))
-    draft = target.parent / f".graphkiln-{secrets.token_hex(8)}"
-    try:
-        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-            raise InvalidFile(f"cannot write {file}: it is read-only, or not a regular file")
-        with draft.open("xb") as stream:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield stream
-        draft.replace(target)
-    except OSError as error:
-        raise InvalidFile(f"cannot write {file}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

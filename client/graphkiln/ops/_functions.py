@@ -11,7 +11,7 @@ from ..errors import InvalidArguments
 from ..graph import LogicalTensor, Operator
 from ..types import DataType, OpKind
 from ._nodes import Body, Value, ancestry, clock
-from ._tensor import Tensor, apply, constant
+from ._tensor import Tensor, apply, identity
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # A branch or a loop's step: a function from its inputs to its outputs, which is called once to record it.
@@ -31,7 +31,7 @@ def operation(
             given, ports = signature().bind(*args, **kwargs).arguments, list[tuple[str, Any]]()
             for name, parameter in signature().parameters.items():
                 if parameter.kind is parameter.VAR_POSITIONAL:
-                    ports += ((name, x) for x in given.pop(name, ()))
+                    ports += ((name, x) for x in _spread(given.pop(name, ())))
                 elif parameter.kind is not parameter.KEYWORD_ONLY:
                     ports.append((name, given.pop(name, None)))
             count, declared = given.pop("outputs", outputs), given.pop("result_type", None)
@@ -49,6 +49,14 @@ def operation(
     return implement
 
 
+def _spread(operands: Sequence[Any]) -> Sequence[Any]:
+    """An op that takes any number of tensors also takes one list of them, as NumPy's `concatenate` does."""
+    match operands:
+        case [[*items]] if any(isinstance(item, Tensor) or hasattr(item, "__dlpack__") for item in items):
+            return items
+    return operands
+
+
 def _record(subgraph: Subgraph) -> Body:
     started = clock()
     required = [name for name, p in inspect.signature(subgraph).parameters.items() if p.default is p.empty]
@@ -57,7 +65,5 @@ def _record(subgraph: Subgraph) -> Body:
     if returned is None:
         raise InvalidArguments("a branch or a loop's body must return its outputs")
     results: Sequence[Any] = returned if isinstance(returned, tuple | list) else [returned]
-    # Each gets an op of its own, as a nested graph must produce what it returns.
-    operands = (x if isinstance(x, Tensor) else constant(x) for x in results)
-    outputs = [apply(Operator("", "Identity", 24), [x], {})[0].value for x in operands]
+    outputs = list(map(identity, results))  # A nested graph must produce what it returns.
     return Body(inputs, ancestry(outputs, since=started)[1], outputs)

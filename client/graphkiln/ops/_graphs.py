@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from numpy.typing import ArrayLike
-
+from .._arrays import Data
+from .._checks import checked
 from ..errors import InvalidArguments
-from ..graph import Graph, LogicalTensor, Op, Operator, PortKey, checked
+from ..graph import Graph, LogicalTensor, Op, PortKey
 from ._nodes import Body, Node, Value, ancestry
-from ._tensor import Tensor, apply, constant
+from ._tensor import Tensor, constant, identity
 
 Item = TypeVar("Item")
 
@@ -27,7 +27,7 @@ def graph(outputs: Mapping[str, Tensor] | None = None, /, **more_outputs: Tensor
     for name, tensor in named.items():
         value = checked(tensor, Tensor, f"the output {name!r}").value
         if value.producer is None or value in names:
-            value = apply(Operator("", "Identity", 24), [tensor], {})[0].value
+            value = identity(tensor)
         names[value] = checked(name, str, "an output's name")
     results = list(names)
     sources, nodes = ancestry(results)
@@ -68,7 +68,7 @@ class _Writer:
         return Op(next(self._op_ids), node.kind, inputs, outputs, name=node.name, attributes=attributes)
 
 
-def include(model: Graph, inputs: Mapping[Any, Tensor | ArrayLike] | None = None) -> dict[Any, Tensor]:
+def include(model: Graph, inputs: Mapping[Any, Tensor | Data] | None = None) -> dict[Any, Tensor]:
     """A graph's tensors by name or id, to build on: its inputs, its outputs, and those between.
 
     `inputs` puts tensors or arrays in the place of some. The graph itself is left as it is.

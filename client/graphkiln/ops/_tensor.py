@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
+from .._arrays import Data, as_array
 from ..errors import InvalidArguments
 from ..graph import Dim, LogicalTensor, Operator
+from ..printing import printable
 from ..types import DataType, OpKind, PropertyType
 from ._nodes import Node, Value, ancestry
 
-Operand: TypeAlias = "Tensor | ArrayLike | Sequence[Tensor | int | str]"
+Operand: TypeAlias = "Tensor | Data | Sequence[Tensor | int | str]"
 Axes: TypeAlias = "int | Sequence[int] | None"
 
 _OPSET = 24  # The operators that this file names have the same meaning in every later one.
@@ -152,11 +154,14 @@ class Tensor:
     def __iter__(self) -> NoReturn:
         raise InvalidArguments("a tensor has no length until the graph runs; index it, or use ops.split")
 
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise InvalidArguments("a tensor has no data until the graph runs; use the functions of `ops`, not NumPy's")
+
     def __repr__(self) -> str:
         description, node = self.value.description, self.value.producer
         if node:
-            return f"<Tensor from {node.kind} at {node.name}>"
-        return f"<Tensor {description.name}{': ' * bool(description.name)}{description}>"
+            return printable(f"<Tensor from {node.kind} at {node.name}>")
+        return printable(f"<Tensor {description.name}{': ' * bool(description.name)}{description}>")
 
 
 def input(name: str, dtype: DataType | DTypeLike, shape: Iterable[Dim] | None) -> Tensor:
@@ -166,14 +171,11 @@ def input(name: str, dtype: DataType | DTypeLike, shape: Iterable[Dim] | None) -
     return Tensor(Value(LogicalTensor(0, DataType.named(dtype), shape, name=name)))
 
 
-def constant(value: ArrayLike, dtype: DataType | DTypeLike | None = None, *, name: str = "") -> Tensor:
-    """Fixed data, which is not copied. Python's floats are f32 unless `dtype` says otherwise."""
-    try:
-        array = np.asarray(value, None if dtype is None else DataType.named(dtype).numpy)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InvalidArguments(f"a constant must be an array of numbers: {error}") from None
+def constant(value: Data, dtype: DataType | DTypeLike | None = None, *, name: str = "") -> Tensor:
+    """Fixed data, which is not copied. It becomes `dtype` as a run's input would. Python's floats are f32."""
+    array = as_array(value, "a constant", None if dtype is None else DataType.named(dtype).numpy)
     if dtype is None and _is_plain(value) and array.dtype.kind == "f":
-        array = array.astype(np.float32 if array.size else np.int64)
+        array = as_array(value, "a constant", np.dtype(np.float32 if array.size else np.int64))
     kind = DataType.of(array.dtype)
     return Tensor(Value(LogicalTensor(0, kind, array.shape, property_type=PropertyType.constant, name=name), array))
 
@@ -203,6 +205,11 @@ def apply(
 
 def _op(kind: str | Operator, *operands: Any, **attributes: Any) -> Tensor:
     return apply(Operator("", kind, _OPSET) if isinstance(kind, str) else kind, operands, attributes)[0]
+
+
+def identity(x: Operand) -> Value:
+    """The same data as another value, which an op produces."""
+    return _op("Identity", x).value
 
 
 def _attribute(kind: OpKind | Operator, value: Any) -> Any:
@@ -250,6 +257,10 @@ def _dimension(name: str, beside: Sequence[Tensor]) -> Tensor:
     raise InvalidArguments(f"no input that this tensor comes from has a dimension named {name!r}")
 
 
+def _size(size: Any, x: Tensor) -> Any:
+    return _dimension(size, [x]) if isinstance(size, str) else size
+
+
 def _index(x: Tensor, item: Any, axis: int) -> Tensor:
     if item is None:
         return _op("Unsqueeze", x, np.array([axis]))
@@ -262,6 +273,10 @@ def _index(x: Tensor, item: Any, axis: int) -> Tensor:
     step = 1 if item.step is None else item.step
     if not isinstance(step, numbers.Integral):
         raise InvalidArguments("a slice's step must be a number")
+    if int(step) < 0 and item.start is not None:
+        # Going backwards from before the first element, ONNX takes that element and NumPy takes none.
+        start, stop = (end if end is None else -1 - _size(end, x) for end in (item.start, item.stop))
+        return _index(_index(x, slice(None, None, -1), axis), slice(start, stop, -step), axis)
     first, last = (0, _FARTHEST) if int(step) > 0 else (-1, -_FARTHEST)
     bounds = (first if item.start is None else item.start, last if item.stop is None else item.stop, axis, step)
     return _op("Slice", x, *(_own([bound], [x]) for bound in bounds))

@@ -42,9 +42,9 @@ class ExplainedStage(_message.Message):
     def __init__(self, runs: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., constant_bytes: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[ExplainedStep, _Mapping]]] = ..., ir: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ..., assembly: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class ExplainedStep(_message.Message):
-    __slots__ = ("kernel", "op_ids", "result", "layout", "product_type", "after", "inputs", "outputs", "operations", "bytes", "seconds")
+    __slots__ = ("kernel", "ops", "result", "layout", "product_type", "after", "inputs", "outputs", "operations", "bytes", "seconds")
     KERNEL_FIELD_NUMBER: _ClassVar[int]
-    OP_IDS_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     PRODUCT_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -55,7 +55,7 @@ class ExplainedStep(_message.Message):
     BYTES_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     kernel: str
-    op_ids: _containers.RepeatedScalarFieldContainer[int]
+    ops: _containers.RepeatedCompositeFieldContainer[ExplainedOp]
     result: str
     layout: str
     product_type: _graph_pb2.DataType
@@ -65,7 +65,17 @@ class ExplainedStep(_message.Message):
     operations: float
     bytes: float
     seconds: float
-    def __init__(self, kernel: _Optional[str] = ..., op_ids: _Optional[_Iterable[int]] = ..., result: _Optional[str] = ..., layout: _Optional[str] = ..., product_type: _Optional[_Union[_graph_pb2.DataType, str]] = ..., after: _Optional[_Iterable[int]] = ..., inputs: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[int]] = ..., operations: _Optional[float] = ..., bytes: _Optional[float] = ..., seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, kernel: _Optional[str] = ..., ops: _Optional[_Iterable[_Union[ExplainedOp, _Mapping]]] = ..., result: _Optional[str] = ..., layout: _Optional[str] = ..., product_type: _Optional[_Union[_graph_pb2.DataType, str]] = ..., after: _Optional[_Iterable[int]] = ..., inputs: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[int]] = ..., operations: _Optional[float] = ..., bytes: _Optional[float] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class ExplainedOp(_message.Message):
+    __slots__ = ("id", "kind", "name")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    kind: str
+    name: str
+    def __init__(self, id: _Optional[int] = ..., kind: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Listing(_message.Message):
     __slots__ = ("name", "text")

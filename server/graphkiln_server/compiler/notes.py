@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import pickle
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from graphkiln.errors import Unimplemented
+from graphkiln.graph import Op
 from graphkiln.types import DataType
 from graphkiln_kernels.cpu.native import assembly
 from graphkiln_kernels.cpu.winograd import Winograd
@@ -32,13 +35,17 @@ class KernelNote:
 
 @dataclass
 class Notes:
+    ops: dict[int, tuple[str, str]]  # Each one's kind and name.
     kernels: dict[str, KernelNote] = field(default_factory=dict)
     ir: dict[str, str] = field(default_factory=dict)
     assembly: dict[str, str] = field(default_factory=dict)
 
 
 def take_notes(job: bytes, example: Example | None, backend: Backend, with_ir: bool, with_assembly: bool) -> Notes:
-    notes, programs = Notes(), dict[str, Program]()
+    notes, programs = (
+        Notes({op.id: (str(op.kind), op.name) for op in _all_ops(pickle.loads(job).ops)}),
+        dict[str, Program](),
+    )
     compiled = compile_variant(job, example, frozenset(), backend, programs.__setitem__)
     *_, final = programs.values()
     distinct = {call_for(tensor).name: tensor for tensor in final.tensors if isinstance(tensor, Computed)}
@@ -51,6 +58,13 @@ def take_notes(job: bytes, example: Example | None, backend: Backend, with_ir: b
             raise Unimplemented("assembly is shown for the CPU only")
         notes.assembly = {name: assembly(compiled.sources[name], backend.target) for name in notes.kernels}
     return notes
+
+
+def _all_ops(ops: Iterable[Op]) -> Iterator[Op]:
+    for op in ops:
+        yield op
+        for body in op.bodies().values():
+            yield from _all_ops(body.ops)
 
 
 def _note(tensor: Tensor) -> KernelNote:

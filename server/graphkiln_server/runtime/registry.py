@@ -173,8 +173,10 @@ class Registry:
     ) -> Executable:
         # The prefix keeps these names out of the range that clients can ask for.
         key = "variant-" + self.key_of(engine, job + pickle.dumps((example, sorted(donated))))
-        task = compile_variant, job, example, donated
-        return self._obtain(key, cancellation, lambda: self._build(engine, key, cancellation, *task))
+        # It outlives its call, or runs whose timeouts are shorter than the compile could never succeed.
+        task, own = (compile_variant, job, example, donated), Cancellation()
+        own.limit(self.limits, "compile_seconds")
+        return self._obtain(key, cancellation, lambda: self._build(engine, key, own, *task))
 
     def _obtain(self, key: str, cancellation: Cancellation, otherwise: Callable[[], Executable]) -> Executable:
         with cancellation.limited(self.limits, "compile_seconds"), self._only_one(key, cancellation):

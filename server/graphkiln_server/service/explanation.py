@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from graphkiln.errors import InvalidArguments, PermissionDenied
-from graphkiln.v1.explain_pb2 import ExplainedStage, ExplainedStep, ExplainOptions, Explanation, Listing
+from graphkiln.v1.explain_pb2 import ExplainedOp, ExplainedStage, ExplainedStep, ExplainOptions, Explanation, Listing
 from graphkiln_kernels.ir.sizes import Size, evaluate
 
 from ..compiler.notes import Notes, take_notes
@@ -73,7 +73,7 @@ def _steps(stage: Watched, notes: Notes) -> Iterator[ExplainedStep]:
         note, (result, *operands) = notes.kernels[step.kernel], step.arguments
         yield ExplainedStep(
             kernel=step.kernel,
-            op_ids=step.op_ids,
+            ops=[ExplainedOp(id=op, kind=notes.ops[op][0], name=notes.ops[op][1]) for op in sorted(step.op_ids)],
             result=f"{note.dtype}{[evaluate(size, runs[-1][0]) for size in note.shape]}",
             layout=note.layout,
             product_type=note.product_type.number,

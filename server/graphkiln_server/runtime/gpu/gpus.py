@@ -23,7 +23,9 @@ LEAST_CAPABILITY = 80
 def _find() -> list[Description]:
     for module in ("triton", "cuda", "cuda.bindings"):
         if not importlib.util.find_spec(module):
-            raise Unimplemented("the GPU engine is not installed on this server: pip install 'graphkiln[cuda]'")
+            raise Unimplemented(
+                "the GPU engine is not installed on this server: `pip install '.[cuda]'` in its repository"
+            )
     from .device import Description, count_devices  # noqa: PLC0415
 
     if not (count := count_devices()):
