@@ -41,14 +41,14 @@ def driver(tmp_path_factory):
 
 def test_sizes_that_repeat_run_as_one_graph(driver, random):
     x = ops.input("x", "f32", ["n", 24])
-    weights = [random(24, 24) / 4 for _ in range(4)]
-    a, b, c, d = weights
-    model = driver.client.compile(ops.graph(y=((x @ a @ b) * (x @ c)) @ d), engine="gpu")
+    a, b, c = (random(24, 24) / 4 for _ in range(3))
+    # Two branches, of which the second takes a buffer that the first has done with.
+    model = driver.client.compile(ops.graph(y=(x @ a @ b) @ (x @ c).T), engine="gpu")
     kept, calls = [], []
     for data in (random(5, 24) for _ in range(3)):
         kept.append(driver.client.upload(data))  # So that each call's ports are somewhere new.
         result, made = driver.calls_during(lambda: model.run({"x": kept[-1]})["y"])
-        assert_close(result, ((data.astype(float) @ a @ b) * (data.astype(float) @ c)) @ d, terms=400)
+        assert_close(result, (data.astype(float) @ a @ b) @ (data.astype(float) @ c).T, terms=400)
         calls.append(made)
     assert calls[0]["cuEventElapsedTime"] > 0
     assert (calls[1]["cuGraphAddKernelNode"], calls[2]["cuGraphAddKernelNode"]) == (4, 0)
