@@ -46,7 +46,7 @@ def serve():
     from graphkiln_server.cli import app  # noqa: PLC0415
     from graphkiln_server.runtime import stage, team, workspace  # noqa: PLC0415
 
-    def prepare(self, frame, ports, cancellation, _):
+    def prepare(self, frame, ports, cancellation, *_):
         places = np.flatnonzero(frame.in_arena)
         buffers = [fenced(int(size), "a tensor") for size in np.diff([*frame.slots[places], frame.arena_bytes])]
         scratch = fenced_row(self._most_members + 1, frame.scratch_bytes, "scratch")

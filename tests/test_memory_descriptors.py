@@ -23,6 +23,7 @@ from support import assert_close, convolve
         ("OIhw8i8o", (20, 3, 3, 3), (24, 8, 3, 3), (576, 576, 192, 64), (8, 8), (1, 0), 6912),
         ("OIhw4i16o4i", (20, 17, 3, 3), (32, 32, 3, 3), (4608, 2304, 768, 256), (4, 16, 4), (1, 0, 1), 36864),
         ("Goihw8g", (10, 1, 1, 3, 3), (16, 1, 1, 3, 3), (72, 72, 72, 24, 8), (8,), (0,), 576),
+        ("OhwI24o", (20, 3, 1, 2), (24, 3, 1, 2), (144, 24, 144, 72), (24,), (0,), 576),
         ("ldgoi", (2, 1, 3, 4, 5), (2, 1, 3, 4, 5), (60, 60, 1, 15, 3), (), (), 480),
     ],
 )
@@ -59,6 +60,7 @@ def test_sizes_and_equality_of_the_other_kinds():
         (lambda: MemoryDesc([1] * 13), gk.InvalidArguments, "rank 13"),
         (lambda: MemoryDesc([2, 16], "f32", "aB8b").submemory([2, 8], [0, 4]), gk.InvalidArguments, "cuts"),
         (lambda: MemoryDesc.sparse([2, 3, 4], "f32", "csr", 1), gk.Unimplemented, "for matrices"),
+        (lambda: Memory(MemoryDesc([2, 3], "f32", [1 << 61, 1])), gk.OutOfMemory, "no room for a layout"),
         (lambda: Memory(MemoryDesc([2], "f32", "any")), gk.InvalidArguments, "cannot back a memory"),
         (lambda: Memory(MemoryDesc.sparse([2, 2], "f32", "packed", 1)), gk.InvalidArguments, "cannot back a memory"),
         (lambda: Memory(MemoryDesc([1, 3], "f32", "aB8b"), np.zeros(7, "f")), gk.InvalidArguments, "8 elements"),

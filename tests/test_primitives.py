@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
-from graphkiln import Arg, MemoryDesc, NormalizationFlags
+from graphkiln import Arg, Memory, MemoryDesc, NormalizationFlags
 from support import assert_close, convolve, softmax, windows_of
 from test_onednn_training import gradient
 
@@ -446,6 +446,18 @@ def test_named_dims_serve_every_size_and_a_scratchpad_may_be_the_caller_s(client
         mean.execute({Arg.SRC: x, Arg.SCRATCHPAD: np.empty(64, np.uint8), Arg.ATTR_SCALES | Arg.SRC: 2.0})
 
 
+@pytest.mark.cpu_only
+def test_a_resident_scratchpad_of_the_queried_size_is_worked_in(client, random):
+    inputs = {Arg.SRC: random(40, 50), Arg.WEIGHTS: random(50, 30)}
+    product = client.primitive("matmul", inputs, [Arg.DST])
+    desc = product.query(Arg.SCRATCHPAD)
+    resident, unused = client.upload(np.ones(desc.dims, np.uint8)), Memory(product.query(Arg.WORKSPACE))
+    for scratchpad in (Memory(desc), Memory(desc, resident)):
+        y = product.execute(inputs | {Arg.SCRATCHPAD: scratchpad, Arg.WORKSPACE: unused})[Arg.DST]
+        assert_close(y, inputs[Arg.SRC].astype(float) @ inputs[Arg.WEIGHTS], terms=50)
+    assert set(resident.numpy()) == {0}
+
+
 X = MemoryDesc([2, 4, 4])
 PRODUCT, RELU = {Arg.SRC: X, Arg.WEIGHTS: X}, {"algorithm": "eltwise_relu"}
 
@@ -472,6 +484,14 @@ PRODUCT, RELU = {Arg.SRC: X, Arg.WEIGHTS: X}, {"algorithm": "eltwise_relu"}
             {},
             gk.InvalidShape,
             "divide",
+        ),
+        (
+            "matmul",
+            PRODUCT | {Arg.post_op(0) | Arg.SRC_1: X, Arg.post_op(0) | Arg.SRC_2: MemoryDesc([3, 2, 4, 4])},
+            [Arg.DST],
+            {"post_ops": ["binary_select"]},
+            gk.InvalidShape,
+            "SRC_2 .* does not broadcast",
         ),
         ("matmul", PRODUCT | {Arg.HINT_MAX_GROUP_SIZE: X}, [Arg.DST], {}, gk.Unimplemented, "grouped memory"),
         ("convolution_forward", PRODUCT, [Arg.DST], {"strides": [0]}, gk.InvalidArguments, "at least 1"),

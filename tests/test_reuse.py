@@ -1,5 +1,6 @@
-"""Memory and work that calls reuse: in-place pairs, and the packing of constant inputs."""
+"""Memory and work that calls reuse: in-place pairs, scratchpads, and the packing of constant inputs."""
 
+import contextlib
 import weakref
 from unittest.mock import Mock
 
@@ -12,7 +13,7 @@ from graphkiln_server.runtime.arrays import Array
 from graphkiln_server.runtime.holdings import Holdings
 from graphkiln_server.runtime.memory import Buffer
 from graphkiln_server.runtime.prepared import Prepared
-from support import Builder, assert_close, convolve, load_model, onnx_model
+from support import Builder, assert_close, convolve, eventually, load_model, onnx_model, serving
 
 
 def test_an_input_pairs_with_an_output_only_where_no_one_reads_it_afterwards(client, random):
@@ -39,21 +40,70 @@ def test_a_donated_tensor_takes_its_paired_output(client, random, aliased):
     assert_close(resident.numpy(), expected, terms=400)
 
 
-@pytest.mark.cpu_only
-def test_a_run_that_fails_loses_what_it_was_overwriting_and_nothing_else(client, random):
+def test_what_may_fail_halfway_has_no_pairs_and_loses_nothing(client):
     model = onnx_model(
         "(float[4] x, int64[4] places) => (y) { picked = Gather(table, places) y = Add(picked, x) }",
         table=np.float32([1, 2]),
     )
     executable, resident = client.compile(load_model(model)), client.upload(np.zeros(4, np.float32))
-    assert executable.inplace_ports == [("x", "y")]
+    assert executable.inplace_ports == []
     executable.run({"x": resident, "places": [0, 1, 0, 1]}, donate=["x"], into={"y": resident})
-    for donate in ([], ["x"]):
-        assert resident.numpy().tolist() == [1, 2, 1, 2]
-        with pytest.raises(gk.InvalidArguments, match="out of range"):
-            executable.run({"x": resident, "places": [0, 1, 0, 9]}, donate=donate, into={"y": resident})
-    with pytest.raises(gk.TensorLost, match="donated"):
-        resident.numpy()
+    with pytest.raises(gk.InvalidArguments, match="out of range"):
+        executable.run({"x": resident, "places": [0, 1, 0, 9]}, donate=["x"], into={"y": resident})
+    assert resident.numpy().tolist() == [1, 2, 1, 2]
+
+
+@pytest.mark.cpu_only("too large for the simulator")
+def test_a_run_in_place_that_is_refused_or_stopped_leaves_a_whole_tensor(client):
+    model = onnx_model("(float[n] x, float[1] step) => (y, z) { y = Add(x, step) z = Neg(step) }")
+    executable, resident = client.compile(load_model(model)), client.upload(np.zeros(1 << 22, np.float32))
+    assert ("x", "y") in executable.inplace_ports
+
+    def count_up(timeout=None, **others):
+        executable.run({"x": resident, "step": [1.0]}, donate=["x"], into={"y": resident, **others}, timeout=timeout)
+
+    def values():
+        with contextlib.suppress(gk.InvalidArguments):  # A run that has begun goes on to its end.
+            return np.unique(resident.numpy()).tolist()
+
+    count_up()
+    with pytest.raises(gk.InvalidShape):
+        count_up(z=client.upload(np.zeros(2, np.float32)))
+    assert values() == [1]
+    for timeout in np.geomspace(2e-4, 4e-3, 8):
+        with contextlib.suppress(gk.DeadlineExceeded, gk.InvalidArguments):
+            count_up(timeout)
+    eventually(lambda: len(values() or ()) == 1)
+
+
+@pytest.mark.cpu_only
+def test_a_run_works_in_a_scratchpad_and_leaves_nothing_there(client, random):
+    (x, weights), builder = random(2, 70, 70), Builder()
+    builder.op("MatMul", builder.op("MatMul", x, weights), weights)
+    executable = client.compile(builder.graph)
+    size = executable.scratchpad_bytes
+    assert size >= x.nbytes
+    scratchpad = client.upload(np.full(size + 5, 255, np.uint8))
+    for given in (scratchpad, None, scratchpad):
+        [result] = executable.run(builder.feed, scratchpad=given).values()
+        assert_close(result, x.astype(np.float64) @ weights @ weights, terms=400)
+    assert scratchpad.numpy().tolist() == [0] * size + [255] * 5
+    with pytest.raises(gk.InvalidArguments, match=f"needs {size} bytes"):
+        executable.run(builder.feed, scratchpad=client.upload(np.zeros(size - 1, np.uint8)))
+
+
+@pytest.mark.cpu_only
+def test_a_scratchpad_takes_the_place_of_the_server_s_own_memory():
+    """The server has room for what lies between the kernels once, and not twice."""
+    x, builder = np.ones((4096, 2), np.float32), Builder()
+    builder.op("MatMul", builder.op("MatMul", x, np.ones((2, 8192), np.float32)), np.ones((8192, 2), np.float32))
+    with serving("--threads", 2, "--max-memory-bytes", 200 << 20) as (address, _), gk.connect(address) as client:
+        executable = client.compile(builder.graph)
+        scratchpad = client.upload(np.zeros(executable.scratchpad_bytes, np.uint8))
+        [result] = executable.run(builder.feed, scratchpad=scratchpad).values()
+        assert (result == 2 * 8192).all()
+        with pytest.raises(gk.Error, match="the tensors inside this call"):
+            executable.run(builder.feed)
 
 
 def test_memory_is_given_up_only_when_nothing_else_holds_it():
@@ -66,6 +116,10 @@ def test_memory_is_given_up_only_when_nothing_else_holds_it():
     del reader
     spare = holdings.give_up(handle, holdings.get(handle))
     assert (spare.is_spare, spare.buffer.address, alive()) == (True, address, None)
+    with pytest.raises(gk.InvalidArguments, match="being overwritten"):
+        holdings.get(handle)
+    holdings.take_back(handle, spare)
+    assert holdings.get(handle).buffer.address == address
 
 
 @pytest.mark.parametrize("kind", ["MatMul", "Convolution", "Dequantize"])

@@ -1,11 +1,15 @@
 """CSR and COO matrices: products, reorders, and indices that are wrong."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 import graphkiln as gk
 from graphkiln import Arg, Memory, MemoryDesc
+from graphkiln._explanation import explain
+from graphkiln.v1.explain_pb2 import ExplainOptions
 from support import assert_close
 
 DENSE = np.float32([[0, 5, 0, 7], [0, 0, 0, 0], [9, 0, 0, 0]])
@@ -47,6 +51,17 @@ def test_a_product_costs_by_the_values_that_are_stored(client, random, form, col
     product = client.primitive("matmul", {Arg.SRC: sparse, Arg.WEIGHTS: right}, [Arg.DST])
     result = product.execute({Arg.SRC: sparse, Arg.WEIGHTS: right}, timeout=60)[Arg.DST]
     assert_close(result, sparse.astype(float) @ right, terms=10)
+
+
+@pytest.mark.cpu_only
+def test_a_csr_product_multiplies_whole_vectors(client, random):
+    sparse, right = memory("csr", *BUFFERS["csr"]), random(4, 64)
+    executable = client.primitive("matmul", {Arg.SRC: sparse, Arg.WEIGHTS: right}, [Arg.DST])._executable
+    feed = dict(zip(executable.inputs, (*sparse.buffers, right), strict=True))
+    [stage] = explain(executable, feed, ExplainOptions(assembly=True)).stages
+    [assembly] = (kernel.text for kernel in stage.assembly)
+    assert re.search(r"(fmadd\d+|mul)ps|fm(la|ul)\s+v", assembly)
+    assert not re.search(r"(fmadd\d+|mul)ss|fm(add|ul)\s+s|gather", assembly)
 
 
 def test_scipy_s_other_formats_unsorted_entries_and_wide_indices_are_accepted(client, random):

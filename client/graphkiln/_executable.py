@@ -63,6 +63,11 @@ class BaseExecutable:
         pairs = sorted(self._source.latest.compiled.inplace_ports.items())
         return [(self.query_logical_tensor(x).key, self.query_logical_tensor(y).key) for x, y in pairs]
 
+    @property
+    def scratchpad_bytes(self) -> int:
+        """The least size of a run's `scratchpad`. It is 0 where sizes vary, and on a GPU."""
+        return self._source.latest.compiled.scratchpad_bytes
+
     def query_logical_tensor(self, port: PortKey) -> LogicalTensor:
         """A port's resolved description, by its name or its id."""
         for tensor in (*self.inputs.values(), *self.outputs.values()):
@@ -77,6 +82,7 @@ class BaseExecutable:
         keep: bool | Collection[PortKey] = False,
         into: Destinations | None = None,
         donate: Collection[PortKey] = (),
+        scratchpad: BaseRemoteTensor | None = None,
         timeout: float | None = None,
     ) -> dict[Any, Any]:
         """Run on arrays or resident tensors, and return the outputs by port.
@@ -86,9 +92,12 @@ class BaseExecutable:
 
         `donate` lists inputs whose resident tensors are freed once the call succeeds. An output that
         is such an input with more joined to its end, as a key/value cache is, then grows in place.
+        `scratchpad` is a resident tensor to work in, in place of the server's own memory.
         """
         waiter = self._connection.waiter(timeout)
-        return await self._execute(Execution(self._source, waiter, self._resident, inputs, keep, into, donate))
+        return await self._execute(
+            Execution(self._source, waiter, self._resident, inputs, keep, into, donate, scratchpad)
+        )
 
     def _execute(self, execution: Execution) -> Coroutine[Any, Any, dict[Any, Any]]:
         if self._closed:

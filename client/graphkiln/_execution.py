@@ -47,12 +47,14 @@ class Execution:
         keep: bool | Collection[PortKey],
         into: Destinations | None,
         donate: Collection[PortKey],
+        scratchpad: BaseRemoteTensor | None = None,
     ) -> None:
         self._source, self._waiter, self._resident = source, waiter, resident
         self._inputs = checked_inputs(inputs, source)
         self.keep = keep if keep is True else () if keep is False else checked_items(keep, Hashable, "`keep`")
         self._into = {} if into is None else checked(into, Mapping, "`into`")
         self._donate = () if type(donate) is tuple and not donate else checked_items(donate, Hashable, "`donate`")
+        self._scratchpad = None if scratchpad is None else checked(scratchpad, BaseRemoteTensor, "a scratchpad")
 
     async def attempt(self, session: Session) -> dict[Any, Any]:
         source, rebinds = self._source, 0
@@ -99,7 +101,7 @@ class Execution:
 
     def _check_residents(self, session: Session) -> None:
         """A call that has lost a tensor should not first wait for a server, or for a compile."""
-        for value in (*self._inputs.values(), *self._into.values()):
+        for value in (*self._inputs.values(), *self._into.values(), self._scratchpad):
             if isinstance(value, BaseRemoteTensor):
                 value._number_in(session)
 
@@ -118,6 +120,8 @@ class Execution:
                 continue
             room -= array.nbytes
             execute.inputs.append(wire.encode_array(array, port.id, binding.orders.get(port.id, ())))
+        if self._scratchpad:
+            execute.scratchpad = self._scratchpad._number_in(session)
         for key in self._donate:
             execute.donate.append(_port(binding.inputs, key, "input").id)
             execute.keep_donated = True  # The server cannot know whether the caller will see the call succeed.

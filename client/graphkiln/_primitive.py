@@ -12,7 +12,7 @@ from ._executable import BaseExecutable, Kernel
 from ._primitive_ports import Request, Wish, buffers_of, checked_index
 from ._tensors import BaseRemoteTensor
 from ._waiting import awaitable, blocking
-from .arguments import argument_name
+from .arguments import Arg, argument_name
 from .descriptors import FormatKind, MemoryDesc
 from .errors import InvalidArguments
 from .graph import LogicalTensor, PortKey
@@ -22,6 +22,7 @@ from .memory import Memory, has_array_form
 class BasePrimitive:
     def __init__(self, executable: BaseExecutable, request: Request) -> None:
         self._executable, self._absent = executable, request.absent
+        self._needs = [Arg.SCRATCHPAD] * request.owns_scratchpad
         self._constants = {index: request.inputs[index] for index in request.constants}
         inputs = {index: desc for index, desc in request.inputs.items() if index not in request.constants}
         self._reads = {index: _keys(request.input_ports(index)) for index in inputs}
@@ -40,6 +41,8 @@ class BasePrimitive:
 
     def query(self, index: int) -> MemoryDesc:
         """An argument's descriptor, with what was left open filled in. It is empty for one that is not used."""
+        if index == Arg.SCRATCHPAD:
+            return MemoryDesc([self._executable.scratchpad_bytes], "u8")
         return self.outputs.get(index) or self.inputs.get(index) or self._constants.get(index) or MemoryDesc()
 
     async def _execute(
@@ -65,17 +68,18 @@ class BasePrimitive:
             elif given is not None:
                 into.update(zip(self._writes[index], buffers_of(index, desc, given), strict=True))
         resident = [key for index in kept for key in self._writes[index] if key not in into]
-        results = await self._executable._run(feed, keep=resident, into=into, timeout=timeout)
+        scratchpad = _if_resident(arguments.get(Arg.SCRATCHPAD))
+        results = await self._executable._run(feed, keep=resident, into=into, scratchpad=scratchpad, timeout=timeout)
         return {
             index: _output(desc, [results[key] for key in self._writes[index]], arguments.get(index))
             for index, desc in self.outputs.items()
         }
 
     def _check_indices(self, arguments: Mapping[int, Any]) -> None:
-        if missing := [argument_name(index) for index in self.inputs if index not in arguments]:
+        if missing := [argument_name(index) for index in (*self.inputs, *self._needs) if index not in arguments]:
             raise InvalidArguments(f"these arguments are missing: {', '.join(missing)}")
-        for index in arguments:
-            if index not in self.inputs and index not in self.outputs and index not in self._absent:
+        for index in arguments.keys() - self.inputs.keys() - self.outputs.keys() - self._absent - {Arg.SCRATCHPAD}:
+            if not _is_unfilled(arguments[index], MemoryDesc()):
                 state = "fixed as a constant" if index in self._constants else "not named"
                 raise InvalidArguments(f"{argument_name(checked_index(index))} was {state} when the primitive was made")
 
@@ -90,6 +94,12 @@ class BasePrimitive:
 
 def _keys(ports: list[LogicalTensor]) -> list[PortKey]:
     return [port.key for port in ports]
+
+
+def _if_resident(scratchpad: Any) -> BaseRemoteTensor | None:
+    """The server cannot work in this process's memory, and uses its own instead."""
+    buffer = scratchpad.buffers[0] if isinstance(scratchpad, Memory) and scratchpad.buffers else scratchpad
+    return buffer if isinstance(buffer, BaseRemoteTensor) else None
 
 
 def _is_unfilled(value: object, desc: MemoryDesc) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from ._arrays import as_array
 from ._checks import checked, checked_items
 from ._tensors import BaseRemoteTensor
-from .arguments import PRIMITIVE_DOMAIN, Part, argument_name
+from .arguments import PRIMITIVE_DOMAIN, Arg, Part, argument_name
 from .descriptors import FormatKind, MemoryDesc, SparseEncoding
 from .errors import InvalidArguments
 from .graph import Dim, Graph, LogicalTensor, Op, Operator
@@ -40,6 +40,8 @@ class Request:
         given = {**checked(constants, Mapping, "`constants`"), **checked(inputs, Mapping, "a primitive's inputs")}
         described = {checked_index(index): _described(index, value) for index, value in given.items()}
         wishes = {checked_index(index): _wish(index, value) for index, value in outputs.items()}
+        # No op reads it: it is where the run keeps what lies between its kernels.
+        self.owns_scratchpad = described.pop(Arg.SCRATCHPAD, MemoryDesc()) != MemoryDesc()
         self.absent = {index for index, wish in (*described.items(), *wishes.items()) if wish == MemoryDesc()}
         self.inputs = {index: desc for index, desc in described.items() if desc != MemoryDesc()}
         self.outputs = {index: wish for index, wish in wishes.items() if wish != MemoryDesc()}

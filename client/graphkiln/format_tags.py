@@ -12,6 +12,15 @@ from .errors import InvalidArguments
 _LETTERS = "abcdefghijkl"
 # The letters of named tags, in the order of the dims that they stand for. A tag may leave some out.
 _FAMILIES = ("x", "tnc", "ldnc", "ncdhw", "goidhw", "ldigo")
+# In oneDNN, these names stand for other layouts than they spell.
+_MISNOMERS = {
+    "OhwI24o": "Ohwi24o",
+    "OhwI32o": "Ohwi32o",
+    "gOhwI24o": "gOhwi24o",
+    "gOhwI32o": "gOhwi32o",
+    "gIOhw2i8o16i2o": "gOIhw2i8o16i2o",
+    "gIOdhw2i8o16i2o": "gOIdhw2i8o16i2o",
+}
 _BLOCK = r"([1-9][0-9]{0,5})([a-z])"
 
 
@@ -22,7 +31,9 @@ class FormatTag:
 
     @staticmethod
     def parse(text: str, rank: int) -> FormatTag:
-        if match := re.fullmatch(f"([a-zA-Z]{{{rank}}})((?:{_BLOCK}){{0,{len(_LETTERS)}}})", text):
+        if match := re.fullmatch(
+            f"([a-zA-Z]{{{rank}}})((?:{_BLOCK}){{0,{len(_LETTERS)}}})", _MISNOMERS.get(text, text)
+        ):
             outer, blocks = match[1].lower(), re.findall(_BLOCK, match[2])
             family = next((family for family in (_LETTERS[:rank], *_FAMILIES) if set(outer) <= set(family)), "")
             dims = [letter for letter in family if letter in outer]

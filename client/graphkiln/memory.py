@@ -37,7 +37,7 @@ class Memory:
             raise InvalidArguments(f"{desc} stays on the server, so only a reorder can fill it")
         dtypes = [dtype for dtype, _ in desc.sparse_buffers(0)] if kind is FormatKind.sparse else [desc.dtype]
         dtypes *= kind is not FormatKind.undef and (kind is not FormatKind.opaque or bool(buffers))
-        buffers = buffers or tuple(np.zeros(desc.get_size(number), np.uint8).data for number in range(len(dtypes)))
+        buffers = buffers or tuple(strides.zero_bytes(desc.get_size(number)).data for number in range(len(dtypes)))
         if len(buffers) != len(dtypes):
             raise InvalidArguments(f"{desc} has {len(dtypes)} buffers, but {len(buffers)} were given")
         self.buffers: tuple[Buffer, ...] = tuple(map(_flat, buffers, dtypes))

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import InvalidArguments
+from .errors import InvalidArguments, OutOfMemory
 
 # The axes of a dense tensor, from outermost to innermost. Row-major is also written as the empty order.
 Order: TypeAlias = tuple[int, ...]
@@ -68,4 +68,11 @@ def view(memory: Any, dtype: np.dtype[Any], shape: Sequence[int], strides: Seque
 
 def zeros(dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
     """A new array with just these strides. Its `base` is the whole of its memory."""
-    return view(np.zeros(element_count(shape, strides) * dtype.itemsize, np.uint8), dtype, shape, strides)
+    return view(zero_bytes(element_count(shape, strides) * dtype.itemsize), dtype, shape, strides)
+
+
+def zero_bytes(count: int) -> NDArray[np.uint8]:
+    try:
+        return np.zeros(count, np.uint8)
+    except (MemoryError, ValueError):
+        raise OutOfMemory(f"this process has no room for a layout that spans {count} bytes") from None

@@ -475,7 +475,7 @@ class Kernel(_message.Message):
     def __init__(self, name: _Optional[str] = ..., op_ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class CompiledPartition(_message.Message):
-    __slots__ = ("id", "inputs", "outputs", "kernels", "constant_bytes", "inplace_ports")
+    __slots__ = ("id", "inputs", "outputs", "kernels", "constant_bytes", "inplace_ports", "scratchpad_bytes")
     class InplacePortsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -489,10 +489,12 @@ class CompiledPartition(_message.Message):
     KERNELS_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_BYTES_FIELD_NUMBER: _ClassVar[int]
     INPLACE_PORTS_FIELD_NUMBER: _ClassVar[int]
+    SCRATCHPAD_BYTES_FIELD_NUMBER: _ClassVar[int]
     id: str
     inputs: _containers.RepeatedCompositeFieldContainer[LogicalTensor]
     outputs: _containers.RepeatedCompositeFieldContainer[LogicalTensor]
     kernels: _containers.RepeatedCompositeFieldContainer[Kernel]
     constant_bytes: int
     inplace_ports: _containers.ScalarMap[int, int]
-    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[LogicalTensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[LogicalTensor, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., constant_bytes: _Optional[int] = ..., inplace_ports: _Optional[_Mapping[int, int]] = ...) -> None: ...
+    scratchpad_bytes: int
+    def __init__(self, id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[LogicalTensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[LogicalTensor, _Mapping]]] = ..., kernels: _Optional[_Iterable[_Union[Kernel, _Mapping]]] = ..., constant_bytes: _Optional[int] = ..., inplace_ports: _Optional[_Mapping[int, int]] = ..., scratchpad_bytes: _Optional[int] = ...) -> None: ...

@@ -17,7 +17,7 @@ from graphkiln.v1 import explain_pb2 as graphkiln_dot_v1_dot_explain__pb2
 from graphkiln.v1 import graph_pb2 as graphkiln_dot_v1_dot_graph__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agraphkiln/v1/service.proto\x12\x0cgraphkiln.v1\x1a\x1agraphkiln/v1/explain.proto\x1a\x18graphkiln/v1/graph.proto\"\\\n\x10PartitionRequest\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12$\n\x06policy\x18\x02 \x01(\x0e\x32\x14.graphkiln.v1.Policy\"@\n\x11PartitionResponse\x12+\n\npartitions\x18\x01 \x03(\x0b\x32\x17.graphkiln.v1.Partition\"\xa5\x01\n\x0e\x43ompileRequest\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12*\n\x05ports\x18\x02 \x03(\x0b\x32\x1b.graphkiln.v1.LogicalTensor\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x14\n\nonnx_model\x18\n \x01(\x0cH\x00\x12\x15\n\x0bonnx_handle\x18\x0b \x01(\x04H\x00\x42\x06\n\x04onnx\"_\n\x0f\x43ompileResponse\x12\x31\n\x08\x63ompiled\x18\x01 \x01(\x0b\x32\x1f.graphkiln.v1.CompiledPartition\x12\x19\n\x11missing_constants\x18\x02 \x03(\x0c\"%\n\x0cQueryRequest\x12\x15\n\rexecutable_id\x18\x01 \x01(\t\"B\n\rQueryResponse\x12\x31\n\x08\x63ompiled\x18\x01 \x01(\x0b\x32\x1f.graphkiln.v1.CompiledPartition\"\xa4\x02\n\x0e\x45xecuteRequest\x12\x15\n\rexecutable_id\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.graphkiln.v1.Tensor\x12\x0c\n\x04keep\x18\x03 \x03(\x04\x12\x34\n\x04into\x18\x04 \x03(\x0b\x32&.graphkiln.v1.ExecuteRequest.IntoEntry\x12\x0e\n\x06\x64onate\x18\x05 \x03(\x04\x12\x0f\n\x07strided\x18\x14 \x01(\x08\x12\x14\n\x0ckeep_donated\x18\x0e \x01(\x08\x12-\n\x07\x65xplain\x18\n \x01(\x0b\x32\x1c.graphkiln.v1.ExplainOptions\x1a+\n\tIntoEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x83\x01\n\x0f\x45xecuteResponse\x12%\n\x07outputs\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Tensor\x12\x19\n\x11missing_constants\x18\x02 \x03(\x0c\x12.\n\x0b\x65xplanation\x18\n \x01(\x0b\x32\x19.graphkiln.v1.Explanation\"V\n\rUploadRequest\x12$\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.graphkiln.v1.Tensor\x12\x10\n\x08\x63onstant\x18\x02 \x01(\x08\x12\r\n\x05\x63hunk\x18\x03 \x01(\x0c\"6\n\x0eUploadResponse\x12$\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.graphkiln.v1.Tensor\"2\n\x0f\x44ownloadRequest\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12\x0f\n\x07strides\x18\x14 \x03(\x03\"G\n\x10\x44ownloadResponse\x12$\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.graphkiln.v1.Tensor\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"6\n\x0b\x46reeRequest\x12\x0f\n\x07handles\x18\x01 \x03(\x04\x12\x16\n\x0e\x65xecutable_ids\x18\x02 \x03(\t\"\x0e\n\x0c\x46reeResponse\"\x11\n\x0f\x44\x65scribeRequest\"\xa9\x01\n\x10\x44\x65scribeResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\r\x12\x10\n\x08\x63ompiles\x18\x03 \x01(\x04\x12\x12\n\ndisk_loads\x18\x04 \x01(\x04\x12\x16\n\x0euploaded_bytes\x18\x05 \x01(\x04\x12\x18\n\x10resident_tensors\x18\x06 \x01(\x04\x12\x0e\n\x06models\x18\x0f \x03(\t\x12\x0c\n\x04gpus\x18\x10 \x03(\t\"\x08\n\x06\x43\x61ncel\"\xfe\x03\n\x0eSessionRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\x12\x15\n\rtrace_context\x18\x03 \x01(\t\x12\'\n\x04\x66ree\x18\x04 \x01(\x0b\x32\x19.graphkiln.v1.FreeRequest\x12\x33\n\tpartition\x18\x05 \x01(\x0b\x32\x1e.graphkiln.v1.PartitionRequestH\x00\x12/\n\x07\x63ompile\x18\x06 \x01(\x0b\x32\x1c.graphkiln.v1.CompileRequestH\x00\x12+\n\x05query\x18\x07 \x01(\x0b\x32\x1a.graphkiln.v1.QueryRequestH\x00\x12/\n\x07\x65xecute\x18\x08 \x01(\x0b\x32\x1c.graphkiln.v1.ExecuteRequestH\x00\x12-\n\x06upload\x18\t \x01(\x0b\x32\x1b.graphkiln.v1.UploadRequestH\x00\x12\x31\n\x08\x64ownload\x18\n \x01(\x0b\x32\x1d.graphkiln.v1.DownloadRequestH\x00\x12\x31\n\x08\x64\x65scribe\x18\x0b \x01(\x0b\x32\x1d.graphkiln.v1.DescribeRequestH\x00\x12&\n\x06\x63\x61ncel\x18\x0c \x01(\x0b\x32\x14.graphkiln.v1.CancelH\x00\x42\x06\n\x04\x63\x61ll\"(\n\x05\x45rror\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xdd\x03\n\x0fSessionResponse\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12 \n\x04move\x18\x03 \x01(\x0e\x32\x12.graphkiln.v1.Move\x12$\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x13.graphkiln.v1.ErrorH\x00\x12\x34\n\tpartition\x18\x05 \x01(\x0b\x32\x1f.graphkiln.v1.PartitionResponseH\x00\x12\x30\n\x07\x63ompile\x18\x06 \x01(\x0b\x32\x1d.graphkiln.v1.CompileResponseH\x00\x12,\n\x05query\x18\x07 \x01(\x0b\x32\x1b.graphkiln.v1.QueryResponseH\x00\x12\x30\n\x07\x65xecute\x18\x08 \x01(\x0b\x32\x1d.graphkiln.v1.ExecuteResponseH\x00\x12.\n\x06upload\x18\t \x01(\x0b\x32\x1c.graphkiln.v1.UploadResponseH\x00\x12\x32\n\x08\x64ownload\x18\n \x01(\x0b\x32\x1e.graphkiln.v1.DownloadResponseH\x00\x12\x32\n\x08\x64\x65scribe\x18\x0b \x01(\x0b\x32\x1e.graphkiln.v1.DescribeResponseH\x00\x42\x08\n\x06result*E\n\x06Policy\x12\x16\n\x12POLICY_UNSPECIFIED\x10\x00\x12\x11\n\rPOLICY_FUSION\x10\x01\x12\x10\n\x0cPOLICY_DEBUG\x10\x02*C\n\x04Move\x12\x14\n\x10MOVE_UNSPECIFIED\x10\x00\x12\x12\n\x0eMOVE_REBALANCE\x10\x01\x12\x11\n\rMOVE_STOPPING\x10\x02\x32\x98\x05\n\x0cGraphService\x12L\n\tPartition\x12\x1e.graphkiln.v1.PartitionRequest\x1a\x1f.graphkiln.v1.PartitionResponse\x12\x46\n\x07\x43ompile\x12\x1c.graphkiln.v1.CompileRequest\x1a\x1d.graphkiln.v1.CompileResponse\x12@\n\x05Query\x12\x1a.graphkiln.v1.QueryRequest\x1a\x1b.graphkiln.v1.QueryResponse\x12\x46\n\x07\x45xecute\x12\x1c.graphkiln.v1.ExecuteRequest\x1a\x1d.graphkiln.v1.ExecuteResponse\x12\x45\n\x06Upload\x12\x1b.graphkiln.v1.UploadRequest\x1a\x1c.graphkiln.v1.UploadResponse(\x01\x12K\n\x08\x44ownload\x12\x1d.graphkiln.v1.DownloadRequest\x1a\x1e.graphkiln.v1.DownloadResponse0\x01\x12=\n\x04\x46ree\x12\x19.graphkiln.v1.FreeRequest\x1a\x1a.graphkiln.v1.FreeResponse\x12I\n\x08\x44\x65scribe\x12\x1d.graphkiln.v1.DescribeRequest\x1a\x1e.graphkiln.v1.DescribeResponse\x12J\n\x07Session\x12\x1c.graphkiln.v1.SessionRequest\x1a\x1d.graphkiln.v1.SessionResponse(\x01\x30\x01\x42\x1aZ\x18graphkiln/v1;graphkilnv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agraphkiln/v1/service.proto\x12\x0cgraphkiln.v1\x1a\x1agraphkiln/v1/explain.proto\x1a\x18graphkiln/v1/graph.proto\"\\\n\x10PartitionRequest\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12$\n\x06policy\x18\x02 \x01(\x0e\x32\x14.graphkiln.v1.Policy\"@\n\x11PartitionResponse\x12+\n\npartitions\x18\x01 \x03(\x0b\x32\x17.graphkiln.v1.Partition\"\xa5\x01\n\x0e\x43ompileRequest\x12\"\n\x05graph\x18\x01 \x01(\x0b\x32\x13.graphkiln.v1.Graph\x12*\n\x05ports\x18\x02 \x03(\x0b\x32\x1b.graphkiln.v1.LogicalTensor\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x14\n\nonnx_model\x18\n \x01(\x0cH\x00\x12\x15\n\x0bonnx_handle\x18\x0b \x01(\x04H\x00\x42\x06\n\x04onnx\"_\n\x0f\x43ompileResponse\x12\x31\n\x08\x63ompiled\x18\x01 \x01(\x0b\x32\x1f.graphkiln.v1.CompiledPartition\x12\x19\n\x11missing_constants\x18\x02 \x03(\x0c\"%\n\x0cQueryRequest\x12\x15\n\rexecutable_id\x18\x01 \x01(\t\"B\n\rQueryResponse\x12\x31\n\x08\x63ompiled\x18\x01 \x01(\x0b\x32\x1f.graphkiln.v1.CompiledPartition\"\xb8\x02\n\x0e\x45xecuteRequest\x12\x15\n\rexecutable_id\x18\x01 \x01(\t\x12$\n\x06inputs\x18\x02 \x03(\x0b\x32\x14.graphkiln.v1.Tensor\x12\x0c\n\x04keep\x18\x03 \x03(\x04\x12\x34\n\x04into\x18\x04 \x03(\x0b\x32&.graphkiln.v1.ExecuteRequest.IntoEntry\x12\x0e\n\x06\x64onate\x18\x05 \x03(\x04\x12\x0f\n\x07strided\x18\x14 \x01(\x08\x12\x12\n\nscratchpad\x18\x15 \x01(\x04\x12\x14\n\x0ckeep_donated\x18\x0e \x01(\x08\x12-\n\x07\x65xplain\x18\n \x01(\x0b\x32\x1c.graphkiln.v1.ExplainOptions\x1a+\n\tIntoEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x83\x01\n\x0f\x45xecuteResponse\x12%\n\x07outputs\x18\x01 \x03(\x0b\x32\x14.graphkiln.v1.Tensor\x12\x19\n\x11missing_constants\x18\x02 \x03(\x0c\x12.\n\x0b\x65xplanation\x18\n \x01(\x0b\x32\x19.graphkiln.v1.Explanation\"V\n\rUploadRequest\x12$\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.graphkiln.v1.Tensor\x12\x10\n\x08\x63onstant\x18\x02 \x01(\x08\x12\r\n\x05\x63hunk\x18\x03 \x01(\x0c\"6\n\x0eUploadResponse\x12$\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.graphkiln.v1.Tensor\"2\n\x0f\x44ownloadRequest\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12\x0f\n\x07strides\x18\x14 \x03(\x03\"G\n\x10\x44ownloadResponse\x12$\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.graphkiln.v1.Tensor\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"6\n\x0b\x46reeRequest\x12\x0f\n\x07handles\x18\x01 \x03(\x04\x12\x16\n\x0e\x65xecutable_ids\x18\x02 \x03(\t\"\x0e\n\x0c\x46reeResponse\"\x11\n\x0f\x44\x65scribeRequest\"\xa9\x01\n\x10\x44\x65scribeResponse\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\r\x12\x10\n\x08\x63ompiles\x18\x03 \x01(\x04\x12\x12\n\ndisk_loads\x18\x04 \x01(\x04\x12\x16\n\x0euploaded_bytes\x18\x05 \x01(\x04\x12\x18\n\x10resident_tensors\x18\x06 \x01(\x04\x12\x0e\n\x06models\x18\x0f \x03(\t\x12\x0c\n\x04gpus\x18\x10 \x03(\t\"\x08\n\x06\x43\x61ncel\"\xfe\x03\n\x0eSessionRequest\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\x12\x15\n\rtrace_context\x18\x03 \x01(\t\x12\'\n\x04\x66ree\x18\x04 \x01(\x0b\x32\x19.graphkiln.v1.FreeRequest\x12\x33\n\tpartition\x18\x05 \x01(\x0b\x32\x1e.graphkiln.v1.PartitionRequestH\x00\x12/\n\x07\x63ompile\x18\x06 \x01(\x0b\x32\x1c.graphkiln.v1.CompileRequestH\x00\x12+\n\x05query\x18\x07 \x01(\x0b\x32\x1a.graphkiln.v1.QueryRequestH\x00\x12/\n\x07\x65xecute\x18\x08 \x01(\x0b\x32\x1c.graphkiln.v1.ExecuteRequestH\x00\x12-\n\x06upload\x18\t \x01(\x0b\x32\x1b.graphkiln.v1.UploadRequestH\x00\x12\x31\n\x08\x64ownload\x18\n \x01(\x0b\x32\x1d.graphkiln.v1.DownloadRequestH\x00\x12\x31\n\x08\x64\x65scribe\x18\x0b \x01(\x0b\x32\x1d.graphkiln.v1.DescribeRequestH\x00\x12&\n\x06\x63\x61ncel\x18\x0c \x01(\x0b\x32\x14.graphkiln.v1.CancelH\x00\x42\x06\n\x04\x63\x61ll\"(\n\x05\x45rror\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xdd\x03\n\x0fSessionResponse\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12 \n\x04move\x18\x03 \x01(\x0e\x32\x12.graphkiln.v1.Move\x12$\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x13.graphkiln.v1.ErrorH\x00\x12\x34\n\tpartition\x18\x05 \x01(\x0b\x32\x1f.graphkiln.v1.PartitionResponseH\x00\x12\x30\n\x07\x63ompile\x18\x06 \x01(\x0b\x32\x1d.graphkiln.v1.CompileResponseH\x00\x12,\n\x05query\x18\x07 \x01(\x0b\x32\x1b.graphkiln.v1.QueryResponseH\x00\x12\x30\n\x07\x65xecute\x18\x08 \x01(\x0b\x32\x1d.graphkiln.v1.ExecuteResponseH\x00\x12.\n\x06upload\x18\t \x01(\x0b\x32\x1c.graphkiln.v1.UploadResponseH\x00\x12\x32\n\x08\x64ownload\x18\n \x01(\x0b\x32\x1e.graphkiln.v1.DownloadResponseH\x00\x12\x32\n\x08\x64\x65scribe\x18\x0b \x01(\x0b\x32\x1e.graphkiln.v1.DescribeResponseH\x00\x42\x08\n\x06result*E\n\x06Policy\x12\x16\n\x12POLICY_UNSPECIFIED\x10\x00\x12\x11\n\rPOLICY_FUSION\x10\x01\x12\x10\n\x0cPOLICY_DEBUG\x10\x02*C\n\x04Move\x12\x14\n\x10MOVE_UNSPECIFIED\x10\x00\x12\x12\n\x0eMOVE_REBALANCE\x10\x01\x12\x11\n\rMOVE_STOPPING\x10\x02\x32\x98\x05\n\x0cGraphService\x12L\n\tPartition\x12\x1e.graphkiln.v1.PartitionRequest\x1a\x1f.graphkiln.v1.PartitionResponse\x12\x46\n\x07\x43ompile\x12\x1c.graphkiln.v1.CompileRequest\x1a\x1d.graphkiln.v1.CompileResponse\x12@\n\x05Query\x12\x1a.graphkiln.v1.QueryRequest\x1a\x1b.graphkiln.v1.QueryResponse\x12\x46\n\x07\x45xecute\x12\x1c.graphkiln.v1.ExecuteRequest\x1a\x1d.graphkiln.v1.ExecuteResponse\x12\x45\n\x06Upload\x12\x1b.graphkiln.v1.UploadRequest\x1a\x1c.graphkiln.v1.UploadResponse(\x01\x12K\n\x08\x44ownload\x12\x1d.graphkiln.v1.DownloadRequest\x1a\x1e.graphkiln.v1.DownloadResponse0\x01\x12=\n\x04\x46ree\x12\x19.graphkiln.v1.FreeRequest\x1a\x1a.graphkiln.v1.FreeResponse\x12I\n\x08\x44\x65scribe\x12\x1d.graphkiln.v1.DescribeRequest\x1a\x1e.graphkiln.v1.DescribeResponse\x12J\n\x07Session\x12\x1c.graphkiln.v1.SessionRequest\x1a\x1d.graphkiln.v1.SessionResponse(\x01\x30\x01\x42\x1aZ\x18graphkiln/v1;graphkilnv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,10 +27,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'Z\030graphkiln/v1;graphkilnv1'
   _globals['_EXECUTEREQUEST_INTOENTRY']._loaded_options = None
   _globals['_EXECUTEREQUEST_INTOENTRY']._serialized_options = b'8\001'
-  _globals['_POLICY']._serialized_start=2636
-  _globals['_POLICY']._serialized_end=2705
-  _globals['_MOVE']._serialized_start=2707
-  _globals['_MOVE']._serialized_end=2774
+  _globals['_POLICY']._serialized_start=2656
+  _globals['_POLICY']._serialized_end=2725
+  _globals['_MOVE']._serialized_start=2727
+  _globals['_MOVE']._serialized_end=2794
   _globals['_PARTITIONREQUEST']._serialized_start=98
   _globals['_PARTITIONREQUEST']._serialized_end=190
   _globals['_PARTITIONRESPONSE']._serialized_start=192
@@ -44,35 +44,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUERYRESPONSE']._serialized_start=562
   _globals['_QUERYRESPONSE']._serialized_end=628
   _globals['_EXECUTEREQUEST']._serialized_start=631
-  _globals['_EXECUTEREQUEST']._serialized_end=923
-  _globals['_EXECUTEREQUEST_INTOENTRY']._serialized_start=880
-  _globals['_EXECUTEREQUEST_INTOENTRY']._serialized_end=923
-  _globals['_EXECUTERESPONSE']._serialized_start=926
-  _globals['_EXECUTERESPONSE']._serialized_end=1057
-  _globals['_UPLOADREQUEST']._serialized_start=1059
-  _globals['_UPLOADREQUEST']._serialized_end=1145
-  _globals['_UPLOADRESPONSE']._serialized_start=1147
-  _globals['_UPLOADRESPONSE']._serialized_end=1201
-  _globals['_DOWNLOADREQUEST']._serialized_start=1203
-  _globals['_DOWNLOADREQUEST']._serialized_end=1253
-  _globals['_DOWNLOADRESPONSE']._serialized_start=1255
-  _globals['_DOWNLOADRESPONSE']._serialized_end=1326
-  _globals['_FREEREQUEST']._serialized_start=1328
-  _globals['_FREEREQUEST']._serialized_end=1382
-  _globals['_FREERESPONSE']._serialized_start=1384
-  _globals['_FREERESPONSE']._serialized_end=1398
-  _globals['_DESCRIBEREQUEST']._serialized_start=1400
-  _globals['_DESCRIBEREQUEST']._serialized_end=1417
-  _globals['_DESCRIBERESPONSE']._serialized_start=1420
-  _globals['_DESCRIBERESPONSE']._serialized_end=1589
-  _globals['_CANCEL']._serialized_start=1591
-  _globals['_CANCEL']._serialized_end=1599
-  _globals['_SESSIONREQUEST']._serialized_start=1602
-  _globals['_SESSIONREQUEST']._serialized_end=2112
-  _globals['_ERROR']._serialized_start=2114
-  _globals['_ERROR']._serialized_end=2154
-  _globals['_SESSIONRESPONSE']._serialized_start=2157
-  _globals['_SESSIONRESPONSE']._serialized_end=2634
-  _globals['_GRAPHSERVICE']._serialized_start=2777
-  _globals['_GRAPHSERVICE']._serialized_end=3441
+  _globals['_EXECUTEREQUEST']._serialized_end=943
+  _globals['_EXECUTEREQUEST_INTOENTRY']._serialized_start=900
+  _globals['_EXECUTEREQUEST_INTOENTRY']._serialized_end=943
+  _globals['_EXECUTERESPONSE']._serialized_start=946
+  _globals['_EXECUTERESPONSE']._serialized_end=1077
+  _globals['_UPLOADREQUEST']._serialized_start=1079
+  _globals['_UPLOADREQUEST']._serialized_end=1165
+  _globals['_UPLOADRESPONSE']._serialized_start=1167
+  _globals['_UPLOADRESPONSE']._serialized_end=1221
+  _globals['_DOWNLOADREQUEST']._serialized_start=1223
+  _globals['_DOWNLOADREQUEST']._serialized_end=1273
+  _globals['_DOWNLOADRESPONSE']._serialized_start=1275
+  _globals['_DOWNLOADRESPONSE']._serialized_end=1346
+  _globals['_FREEREQUEST']._serialized_start=1348
+  _globals['_FREEREQUEST']._serialized_end=1402
+  _globals['_FREERESPONSE']._serialized_start=1404
+  _globals['_FREERESPONSE']._serialized_end=1418
+  _globals['_DESCRIBEREQUEST']._serialized_start=1420
+  _globals['_DESCRIBEREQUEST']._serialized_end=1437
+  _globals['_DESCRIBERESPONSE']._serialized_start=1440
+  _globals['_DESCRIBERESPONSE']._serialized_end=1609
+  _globals['_CANCEL']._serialized_start=1611
+  _globals['_CANCEL']._serialized_end=1619
+  _globals['_SESSIONREQUEST']._serialized_start=1622
+  _globals['_SESSIONREQUEST']._serialized_end=2132
+  _globals['_ERROR']._serialized_start=2134
+  _globals['_ERROR']._serialized_end=2174
+  _globals['_SESSIONRESPONSE']._serialized_start=2177
+  _globals['_SESSIONRESPONSE']._serialized_end=2654
+  _globals['_GRAPHSERVICE']._serialized_start=2797
+  _globals['_GRAPHSERVICE']._serialized_end=3461
 # @@protoc_insertion_point(module_scope)

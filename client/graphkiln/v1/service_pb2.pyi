@@ -76,7 +76,7 @@ class QueryResponse(_message.Message):
     def __init__(self, compiled: _Optional[_Union[_graph_pb2.CompiledPartition, _Mapping]] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ("executable_id", "inputs", "keep", "into", "donate", "strided", "keep_donated", "explain")
+    __slots__ = ("executable_id", "inputs", "keep", "into", "donate", "strided", "scratchpad", "keep_donated", "explain")
     class IntoEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +90,7 @@ class ExecuteRequest(_message.Message):
     INTO_FIELD_NUMBER: _ClassVar[int]
     DONATE_FIELD_NUMBER: _ClassVar[int]
     STRIDED_FIELD_NUMBER: _ClassVar[int]
+    SCRATCHPAD_FIELD_NUMBER: _ClassVar[int]
     KEEP_DONATED_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     executable_id: str
@@ -98,9 +99,10 @@ class ExecuteRequest(_message.Message):
     into: _containers.ScalarMap[int, int]
     donate: _containers.RepeatedScalarFieldContainer[int]
     strided: bool
+    scratchpad: int
     keep_donated: bool
     explain: _explain_pb2.ExplainOptions
-    def __init__(self, executable_id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[int]] = ..., into: _Optional[_Mapping[int, int]] = ..., donate: _Optional[_Iterable[int]] = ..., strided: _Optional[bool] = ..., keep_donated: _Optional[bool] = ..., explain: _Optional[_Union[_explain_pb2.ExplainOptions, _Mapping]] = ...) -> None: ...
+    def __init__(self, executable_id: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_graph_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[int]] = ..., into: _Optional[_Mapping[int, int]] = ..., donate: _Optional[_Iterable[int]] = ..., strided: _Optional[bool] = ..., scratchpad: _Optional[int] = ..., keep_donated: _Optional[bool] = ..., explain: _Optional[_Union[_explain_pb2.ExplainOptions, _Mapping]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ("outputs", "missing_constants", "explanation")

@@ -28,19 +28,22 @@ def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[P
     program, prepared = set_aside(cut.program)
     sources: dict[str, Source] = {}
     folded = {tensor.digest: tensor for tensor in cut.program.tensors if isinstance(tensor, Folded)}
+    setup = _stage([], [tensor.definition for tensor in folded.values()], sources, backend)
+    main = _stage(program.inputs, list(program.outputs.values()), sources, backend, list(prepared))
     plan = Plan(
         symbols=symbols,
         inputs=tuple(_port(tensor.port, tensor) for tensor in program.inputs),
         outputs=tuple(_port(number, tensor) for number, tensor in program.outputs.items()),
         watches=program.watches,
         guards=program.guards,
-        setup=_stage([], [tensor.definition for tensor in folded.values()], sources, backend),
+        setup=setup,
         folded=tuple(map(_blob, folded.values())),
-        main=_stage(program.inputs, list(program.outputs.values()), sources, backend, list(prepared)),
+        main=main,
         loops=cut.loops,
         sequel=cut.sequel,
         preparation=_preparation(list(prepared.values()), sources, backend) if prepared else None,
-        overwritable={} if cut.sequel else _overwritable(program),
+        # What may fail once it has begun must leave its inputs whole.
+        overwritable={} if cut.sequel or main.faults else _overwritable(program),
     )
     routines = {name: name for source in sources.values() for name in source.routines}
     return plan, routines | {name: source.text for name, source in sources.items()}

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from graphkiln.errors import InvalidArguments
 
+from ..compiler.plan import Port
 from .batching import run_batched
 from .cancellation import Cancellation
 from .executable import Executable
 from .flow import Flow, Values, check_kinds, check_ports, find_variant
 from .line import Member
+from .memory import Buffer
 from .registry import Registry
+
+# A run that overwrites an input cannot be stopped, so it must be known to be short.
+LONGEST_OVERWRITING_SECONDS = 1.0
 
 
 def execute(registry: Registry, executable: Executable, inputs: Values, cancellation: Cancellation) -> Values:
@@ -42,10 +47,17 @@ class Call:
 
     @property
     def overwritable(self) -> Mapping[int, int]:
-        """By output: the input whose buffer it takes, if that is spare. None does while a compile may still fail."""
-        return self._ready[0].plan.overwritable if self._ready else {}
+        """By output: the input whose buffer it takes, if that is spare."""
+        is_short = self.expected_seconds < LONGEST_OVERWRITING_SECONDS
+        return self._ready[0].plan.overwritable if self._ready and is_short else {}
 
-    def run(self, cancellation: Cancellation) -> Values:
+    def outputs(self) -> Iterator[tuple[Port, tuple[int, ...], int]]:
+        """Each with its shape and its size in bytes. There are none where only the run can tell."""
+        if self._ready:
+            variant, sizing = self._ready
+            yield from ((port, *sized) for port, sized in zip(variant.plan.outputs, sizing.outputs, strict=True))
+
+    def run(self, cancellation: Cancellation, scratchpad: Buffer | None = None) -> Values:
         registry = self._registry
         cancellation.limit(registry.limits, "execution_seconds")
         if not self._ready:
@@ -56,4 +68,4 @@ class Call:
         if sizing.line and not self._donated and (sizing.line.members or not is_alone):
             member = Member(self._inputs, cancellation)
             return run_batched(variant, sizing, sizing.line, member, registry.threads, registry.counts)
-        return variant.run(self._inputs, sizing, cancellation)
+        return variant.run(self._inputs, sizing, cancellation, scratchpad)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,11 +22,17 @@ class TeamStage:
     stage: LoadedStage
     team: Team
 
+    @functools.cached_property
+    def scratchpad_bytes(self) -> int:
+        return self.stage.working_bytes(self.team.size)
+
     def frame(self, values: dict[Symbolic, int]) -> Frames:
         return Frames(self.stage, values)
 
-    def run(self, frame: Frames, ports: Sequence[Buffer], cancellation: Cancellation) -> int:
-        return self.team.run(self.stage, frame, [buffer.address for buffer in ports], cancellation)
+    def run(
+        self, frame: Frames, ports: Sequence[Buffer], cancellation: Cancellation, scratchpad: Buffer | None = None
+    ) -> int:
+        return self.team.run(self.stage, frame, [buffer.address for buffer in ports], cancellation, scratchpad)
 
 
 class CpuEngine:

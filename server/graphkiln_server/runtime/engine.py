@@ -16,10 +16,16 @@ from .memory import Buffer
 class Runnable(Protocol):
     """A stage, with its code and constants loaded."""
 
+    @property
+    def scratchpad_bytes(self) -> int:
+        """What `run` can use of a caller's scratchpad. It is 0 where sizes vary."""
+
     def frame(self, values: dict[Symbolic, int]) -> Any:
         """What follows from the values of the symbols. The caller remembers it."""
 
-    def run(self, frame: Any, ports: Sequence[Buffer], cancellation: Cancellation) -> int:
+    def run(
+        self, frame: Any, ports: Sequence[Buffer], cancellation: Cancellation, scratchpad: Buffer | None = None
+    ) -> int:
         """Returns the number of the fault that a kernel reported, or 0. Inputs may be any engine's buffers."""
 
 

@@ -69,7 +69,9 @@ class Executable:
             *[(p.dtype, ()) if p.id == ENTROPY_PORT else values[p.id][:2] for p in self.plan.inputs],
         )
 
-    def run(self, values: Mapping[int, Array], sizing: Sizing, cancellation: Cancellation) -> dict[int, Array]:
+    def run(
+        self, values: Mapping[int, Array], sizing: Sizing, cancellation: Cancellation, scratchpad: Buffer | None = None
+    ) -> dict[int, Array]:
         inputs = {
             p.id: _entropy() if p.id == ENTROPY_PORT else values[p.id].for_port(p.order) for p in self.plan.inputs
         }
@@ -86,7 +88,11 @@ class Executable:
         started = time.perf_counter() - cancellation.waited
         if self._prepared:
             buffers += self._prepared.results(inputs, cancellation)
-        check_fault(self.plan.main, self.stage.run(sizing.frame, buffers, cancellation))
+        if spare:
+            # Stopped halfway, it would leave neither the old data nor the new.
+            cancellation.check()
+            started, cancellation = started + cancellation.waited, Cancellation()
+        check_fault(self.plan.main, self.stage.run(sizing.frame, buffers, cancellation, scratchpad))
         sizing.last_seconds = time.perf_counter() - cancellation.waited - started
         return outputs
 

@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Iterable
 
-from graphkiln.errors import InvalidDataType, InvalidShape, TensorLost
+from graphkiln.errors import InvalidArguments, InvalidDataType, InvalidShape, TensorLost
 from graphkiln.types import DataType
 
 from .arrays import Array
@@ -77,7 +77,7 @@ class Holdings:
             if (array := self._arrays.get(handle)) is None:
                 raise TensorLost(f"there is no tensor with handle {handle}: it was freed, or is another client's")
             if array.is_spare:
-                raise TensorLost(f"the tensor with handle {handle} was donated to a call that runs, or that failed")
+                raise InvalidArguments(f"the tensor with handle {handle} is being overwritten by another call")
             if not self._owned:
                 self._used_at[handle] = time.monotonic()
             return array
@@ -85,7 +85,7 @@ class Holdings:
     def give_up(self, handle: int, array: Array) -> Array:
         """`array` as a spare, if nothing else holds its buffer. The caller must pass its only reference.
 
-        The handle cannot then be used until it is replaced.
+        The handle cannot then be used until it is taken back.
         """
         with self._lock:
             if self._arrays.get(handle) is not array or array.room or type(array.buffer) is not Buffer:
@@ -95,6 +95,11 @@ class Holdings:
             if buffer := shared():
                 self._arrays[handle] = array = array._replace(buffer=buffer, is_spare=False)
             return array
+
+    def take_back(self, handle: int, spare: Array) -> None:
+        with self._lock:
+            if self._arrays.get(handle) is spare and spare.is_spare:
+                self._arrays[handle] = spare._replace(is_spare=False)
 
     def check_fit(self, handle: int, dtype: DataType, shape: tuple[int, ...]) -> None:
         old = self.get(handle)

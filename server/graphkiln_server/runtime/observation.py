@@ -24,6 +24,7 @@ from .cpu import TeamStage
 from .engine import Engine
 from .executable import Executable, Sizing
 from .flow import Flow, Values
+from .memory import Buffer
 from .registry import Registry
 
 FEWEST_TIMED_RUNS, MOST_TIMED_RUNS = 3, 2000
@@ -37,8 +38,10 @@ class Watched(Executable):
         self.sizes: collections.Counter[tuple[tuple[Symbolic, int], ...]] = collections.Counter()
         self.ticks = np.zeros(len(self.plan.main.steps))
 
-    def run(self, values: Mapping[int, Array], sizing: Sizing, cancellation: Cancellation) -> dict[int, Array]:
-        outputs = super().run(values, sizing, cancellation)
+    def run(
+        self, values: Mapping[int, Array], sizing: Sizing, cancellation: Cancellation, scratchpad: Buffer | None = None
+    ) -> dict[int, Array]:
+        outputs = super().run(values, sizing, cancellation, scratchpad)
         self._seen[self] = None
         self.sizes[tuple(sizing.symbols.items())] += 1
         if isinstance(self.stage, TeamStage):

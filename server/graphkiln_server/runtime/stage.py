@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from graphkiln_kernels.cpu import team
 from graphkiln_kernels.cpu.kernel import TEAM_SIZE
 from graphkiln_kernels.cpu.native import Library
-from graphkiln_kernels.ir.sizes import Symbolic, evaluate
+from graphkiln_kernels.ir.sizes import Size, Symbolic, evaluate, variables_in
 
 from ..compiler.plan import Stage
 from .memory import Buffer, aligned, check_size, check_tensor
@@ -54,6 +55,18 @@ class LoadedStage:
         check_tensor(max(counts, default=0), "a tensor inside this call")
         slots = [*self._fixed_slots, *starts, *(evaluate(size, values) for size in stage.sizes)]
         return Frame(np.array(slots, np.int64), self._in_arena, arena_bytes, scratch_bytes)
+
+    def working_bytes(self, threads: int) -> int:
+        """The arena and every thread's scratch, for any team. It is 0 where they depend on the call."""
+        stage = self.stage
+        if any(x != TEAM_SIZE for size in (*stage.buffers, *stage.scratch) for x in variables_in(size)):
+            return 0
+
+        @functools.cache
+        def most(size: Size) -> int:
+            return aligned(max(evaluate(size, {TEAM_SIZE: count}) for count in range(1, threads + 1)))
+
+        return sum(map(most, stage.buffers)) + threads * max(map(most, stage.scratch), default=0)
 
 
 class Frames(dict[int, Frame]):

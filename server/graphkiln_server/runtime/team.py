@@ -13,6 +13,7 @@ from graphkiln_kernels.cpu.team import Control, Follower
 
 from .cancellation import Cancellation
 from .ledger import LEDGER
+from .memory import Buffer
 from .stage import Frames, LoadedStage
 from .turns import Turn, Turns
 from .workspace import Words, Workspace
@@ -59,7 +60,14 @@ class Team:
     def has_a_free_core(self) -> bool:
         return len(self.turns.running) < self.size
 
-    def run(self, stage: LoadedStage, frames: Frames, ports: Sequence[int], cancellation: Cancellation) -> int:
+    def run(
+        self,
+        stage: LoadedStage,
+        frames: Frames,
+        ports: Sequence[int],
+        cancellation: Cancellation,
+        scratchpad: Buffer | None,
+    ) -> int:
         """One native call, without the GIL. Returns the number of the fault that a kernel reported, or 0."""
         turn = Turn(frames.seconds, cancellation)
         self.turns.begin(turn)
@@ -70,7 +78,7 @@ class Team:
             if turn.team_size == self.size and (cpu := _current_cpu()) != self._avoided_cpu:
                 self._leave_cpu_to_leader(cpu)
             unused_since = turn.since - LEDGER.limits.arena_idle_seconds
-            workspace.prepare(frames[turn.team_size], ports, cancellation, unused_since)
+            workspace.prepare(frames[turn.team_size], ports, cancellation, unused_since, scratchpad)
             self._lead(workspace.address, stage.steps_address, len(stage.steps))
         finally:
             self.turns.end(turn)

@@ -52,13 +52,21 @@ class Workspace:
         if self._arena and self._needed_at <= unused_since and self._arena.size > self._least_bytes:
             self._arena = self._frame = None
 
-    def prepare(self, frame: Frame, ports: Sequence[int], cancellation: Cancellation, unused_since: float) -> None:
+    def prepare(
+        self,
+        frame: Frame,
+        ports: Sequence[int],
+        cancellation: Cancellation,
+        unused_since: float,
+        scratchpad: Buffer | None,
+    ) -> None:
         # Any follower may join, so each has scratch. What is never touched takes no memory.
         scratch, words = frame.scratch_bytes * self._most_members, self._state.values
         if self._needed_at <= unused_since:
             self.give_back(unused_since)
-        arena = self._fit(scratch + frame.arena_bytes)
-        if frame is not self._frame:
+        needed = scratch + frame.arena_bytes
+        arena = scratchpad if scratchpad and scratchpad.size >= needed else self._fit(needed)
+        if frame is not self._frame or arena.address != words[Shared.SCRATCH]:
             self._frame, self._slots = frame, frame.slots + frame.in_arena * (arena.address + scratch)
             words[Shared.FRAME] = self._slots.ctypes.data
             words[Shared.SCRATCH], words[Shared.SCRATCH_STEP] = arena.address, frame.scratch_bytes

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 
 from graphkiln import wire
-from graphkiln.errors import InvalidArguments
+from graphkiln.errors import Error, InvalidArguments
 from graphkiln.v1.service_pb2 import ExecuteRequest, ExecuteResponse
 
 from ..runtime.arrays import Array
@@ -51,13 +52,29 @@ class Execution:
             raise InvalidArguments("two outputs cannot be stored in one resident tensor")
         self._call = Call(registry, executable, inputs, donated)
         self._in_place: dict[int, int] = {}  # The handles to overwrite, by input.
-        if donated and self._into and executable.engine is registry.cpu:
+        if donated and self._into and executable.engine is registry.cpu and self._can_store_outputs():
             stores = {(source, self._into.get(port)) for port, source in self._call.overwritable.items()}
             self._in_place = {x.id: x.handle for x in request.inputs if x.id in donated and (x.id, x.handle) in stores}
+        self._scratchpad = request.scratchpad
+        if self._scratchpad:
+            self._scratchpad_bytes = needed = executable.stage.scratchpad_bytes
+            if (size := holdings.get(self._scratchpad).buffer.size) < needed:
+                raise InvalidArguments(f"the scratchpad needs {needed} bytes, but has {size}")
         explains = request.HasField("explain")
         self._subject = (registry, executable, inputs, copy.deepcopy(request.explain)) if explains else None
         self.expected_seconds = math.inf if explains else self._call.expected_seconds
         self._outcome: Values | ExecuteResponse
+
+    def _can_store_outputs(self) -> bool:
+        """A call that overwrites an input must not be refused afterwards."""
+        try:
+            for port, shape, _ in self._call.outputs():
+                if port.id in self._into:
+                    self._holdings.check_fit(self._into[port.id], port.dtype, shape)
+            self._holdings.check_room(sum(size for port, _, size in self._call.outputs() if port.id not in self._into))
+        except Error:
+            return False
+        return True
 
     def run(self, cancellation: Cancellation, response: ExecuteResponse) -> None:
         self.compute(cancellation)
@@ -67,12 +84,25 @@ class Execution:
         try:
             if self._subject:
                 self._outcome = ExecuteResponse(explanation=explanation(*self._subject, cancellation))
+            elif self._in_place or self._scratchpad:
+                self._outcome = self._run_in_held_tensors(cancellation)
             else:
-                for port, handle in self._in_place.items():
-                    self._inputs[port] = self._holdings.give_up(handle, self._inputs.pop(port))
                 self._outcome = self._call.run(cancellation)
         except MissingConstantsError as error:
             self._outcome = ExecuteResponse(missing_constants=error.digests)
+
+    def _run_in_held_tensors(self, cancellation: Cancellation) -> Values:
+        """The server's own memory stands in for a tensor that something else still reads."""
+        holdings, scratchpad = self._holdings, None
+        with contextlib.ExitStack() as afterwards:
+            for port, handle in self._in_place.items():
+                self._inputs[port] = holdings.give_up(handle, self._inputs.pop(port))
+                afterwards.callback(holdings.take_back, handle, self._inputs[port])
+            if (handle := self._scratchpad) and (lent := holdings.give_up(handle, holdings.get(handle))).is_spare:
+                afterwards.callback(holdings.take_back, handle, lent)
+                scratchpad = lent.buffer.part(0, self._scratchpad_bytes)
+                afterwards.callback(scratchpad.bytes.fill, 0)  # It may have held a named model's weights.
+            return self._call.run(cancellation, scratchpad)
 
     def reply(self, response: ExecuteResponse) -> None:
         """Apart from `compute`, so that outputs stay in the ledger's sight until they can be sent."""
@@ -81,8 +111,7 @@ class Execution:
             response.CopyFrom(values)
             return
         for port, handle in self._into.items():
-            if handle not in self._in_place.values():
-                self._holdings.check_fit(handle, *values[port][:2])
+            self._holdings.check_fit(handle, *values[port][:2])
         room, staying = wire.CHUNK_BYTES, []
         for port in self._outputs:
             array = values[port]

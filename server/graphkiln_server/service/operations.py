@@ -116,4 +116,5 @@ def encode_executable(executable: Executable) -> graph_pb2.CompiledPartition:
         kernels=[graph_pb2.Kernel(name=step.kernel, op_ids=step.op_ids) for step in plan.main.steps],
         constant_bytes=executable.constant_bytes,
         inplace_ports={source: port for port, source in plan.overwritable.items()},
+        scratchpad_bytes=executable.stage.scratchpad_bytes,
     )

@@ -125,8 +125,6 @@ def _stored(value: Value, port: LogicalTensor, storage: Storage | None) -> dict[
 
 
 def _refuse_unread(arguments: Arguments) -> None:
-    # Kernels work in the server's own arena, so a scratchpad of any size will do.
-    arguments.stored(Arg.SCRATCHPAD)
     if Arg.WORKSPACE in arguments.unread and (workspace := arguments.stored(Arg.WORKSPACE)) and workspace.shape != (0,):
         raise InvalidArguments(f"its WORKSPACE is empty, and not {workspace}")
     if Arg.HINT_MAX_GROUP_SIZE in arguments.unread:

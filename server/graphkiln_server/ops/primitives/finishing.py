@@ -61,15 +61,15 @@ def _integer(arguments: Arguments, index: int) -> Tensor:
 
 
 def _post_op(x: Tensor, name: str, operands: int, arguments: Arguments, first: float, second: float) -> Tensor:
+    def operand(index: int) -> Tensor:
+        return views.broadcast_to(arguments.needed(operands | index), x.shape, argument_name(operands | index))
+
     if name in ELTWISE:
         return eltwise(name, x, first, second)
     if name in BINARY:
-        other = views.broadcast_to(arguments.needed(operands | Arg.SRC_1), x.shape, "a post-op's operand")
-        return cast(combine(name, x, other, lambda: arguments.needed(operands | Arg.SRC_2)), F32)
+        return combine(name, x, operand(Arg.SRC_1), lambda: operand(Arg.SRC_2))
     if name == "prelu":
-        return activations.leaky_relu(
-            x, views.broadcast_to(arguments.needed(operands | Arg.WEIGHTS), x.shape, "a slope")
-        )
+        return activations.leaky_relu(x, operand(Arg.WEIGHTS))
     if name == "sum":
         before = arguments.before(Arg.DST, "the sum post-op adds to it")
         check_same_shape(before, x.shape, "what the sum post-op adds to")

@@ -36,6 +36,8 @@ class Frame:
 
 
 class DeviceStage:
+    scratchpad_bytes = 0
+
     def __init__(self, queue: Queue, stage: Stage, objects: Mapping[str, bytes], constants: Sequence[Buffer]) -> None:
         self._queue, self._stage, self._status = queue, stage, queue.status[: len(stage.faults)]
         self._constants = [queue.memory.resident(buffer) for buffer in constants]
@@ -59,7 +61,9 @@ class DeviceStage:
         slots = [*fixed, *starts, *(evaluate(size, values) for size in stage.sizes), self._queue.status_pointer, 0]
         return Frame(np.array(slots, np.int64), arena_bytes)
 
-    def run(self, frame: Frame, ports: Sequence[Buffer], cancellation: Cancellation) -> int:
+    def run(
+        self, frame: Frame, ports: Sequence[Buffer], cancellation: Cancellation, scratchpad: Buffer | None = None
+    ) -> int:
         queue, slots = self._queue, self._slots
         # Before the turn, so that one call's inputs arrive while another's kernels run.
         buffers = [queue.memory.resident(buffer) for buffer in ports]
