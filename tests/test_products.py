@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import random_kernels
+from graphkiln import ops
 from graphkiln_kernels.cpu import native
 from graphkiln_kernels.cpu.target import TARGETS
 from support import Builder, assert_close, convolve, softmax
@@ -46,6 +48,9 @@ def awkward_operands(random, k, n):
     yield "unlike rows", x * np.float32(10.0) ** np.arange(-28, 32, 5, dtype=np.float32)[:, None], weights
     yield "one-hot and zero rows", np.eye(12, k, -2, np.float32), weights
     yield "a band", np.abs(x) * features, np.tril(np.triu(np.abs(weights)), 3)
+    huge, unused = np.arange(k) == 5, np.arange(n) < 2
+    yield "a huge feature that two columns ignore", np.where(huge, 1e9, x), weights * ~np.outer(huge, unused)
+    yield "a sentinel that all ignore", np.where(huge, 3e38, x), weights * ~huge[:, None]
     yield "a dead column", x, weights * (np.arange(n) != 5)
 
 
@@ -58,6 +63,16 @@ def test_strict_error_is_small_beside_the_terms_of_each_sum(each_target, random,
         # A row with one term has no others to be small beside, so its neighbours in the row stand in.
         bound = terms.mean(1, keepdims=True) * 10 if name.startswith("one-hot") else terms
         assert (np.abs(actual - x.astype(np.float64) @ weights) <= 2e-6 * bound).all(), name
+
+
+@CROSSING
+def test_periodic_or_partly_zero_weights_spoil_no_column(each_target, random):
+    x, holed = random(64, 768), random(768, 384)
+    holed[5, :16] = holed[50:58, 16:32] = 0
+    waves = np.cos(2 * np.pi * np.outer(range(768), range(384)) / 768 + 0.3).astype(np.float32)
+    for weights, limit in ((waves, 5e-6), (holed, 2e-6)):  # A plain sum has 6e-7.
+        errors = error_in_norm(multiplier(each_target, weights)(x), x.astype(np.float64) @ weights, axis=0)
+        assert errors.max() < limit
 
 
 @CROSSING
@@ -158,6 +173,31 @@ def test_a_pointwise_convolution_of_channels_first_transposes_nothing(each_targe
     assert len(builder.executable.kernels) == stride
 
 
+def test_a_pointwise_convolution_may_be_cropped(client, random):
+    x, weights = random(1, 24, 20, 20), random(32, 24, 1, 1)
+    graph = ops.graph(y=ops.conv(ops.input("x", "f32", x.shape), weights)[..., :15])
+    expected = convolve(x, weights, [1, 1], [1, 1], [0, 0], [0, 0])[..., :15]
+    assert_close(client.compile(graph).run({"x": x})["y"], expected, terms=24)
+
+
+def test_padding_is_not_rounded_to_the_type_of_what_it_surrounds(client, random):
+    x, weights, fill = random(1, 64, 20, 20).astype(np.float16), random(64, 64, 3, 3), np.float32(1000.3)
+    padded = ops.pad(ops.input("x", "f16", x.shape).astype("f32"), [0, 0, 1, 1] * 2, fill)
+    actual = client.compile(ops.graph(y=ops.conv(padded, weights))).run({"x": x})["y"]
+    wide = np.pad(x.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=fill)
+    assert error_in_norm(actual, convolve(wide, weights, [1, 1], [1, 1], [0, 0], [0, 0])) < 1e-5
+
+
+@on("zen5", "avx2")
+def test_a_mask_for_only_some_keys_is_not_read_past_its_end(each_target, random):
+    feed = {"q": random(20, 16), "k": random(16, 4000), "v": random(4000, 16), "mask": random(20, 100)}
+    q, k, v, mask = (ops.input(name, "f32", array.shape) for name, array in feed.items())
+    scores = ops.pad((q @ k)[:, :100] + mask, [0, 0, 0, 3900], np.float32(-np.inf))
+    actual = each_target.compile(ops.graph(y=ops.softmax(scores) @ v)).run(feed)["y"]
+    q, k, v, mask = (array.astype(np.float64) for array in feed.values())
+    assert_close(actual, softmax(q @ k[:, :100] + mask) @ v[:100], terms=100)
+
+
 @on("zen5", "avx2")
 @pytest.mark.parametrize("hiding", [-np.inf, np.finfo(np.float32).min])
 def test_skipping_hidden_keys_changes_nothing(each_target, random, hiding):
@@ -171,6 +211,13 @@ def test_skipping_hidden_keys_changes_nothing(each_target, random, hiding):
     with np.errstate(invalid="ignore"):
         expected = softmax((q.astype(np.float64) @ k.swapaxes(1, 2) + mask).astype(np.float32)) @ v
     assert_close(builder.run(each_target), expected, terms=400)
+
+
+@on("zen5", "avx2")
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("seed", range(12))
+def test_random_kernels_agree_with_numpy(each_target, seed):
+    random_kernels.check(each_target, seed)
 
 
 def test_a_variable_operand_is_packed_as_it_goes(each_target, random):

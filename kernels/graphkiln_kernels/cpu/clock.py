@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from ..ir.scalars import S64
 from .control import function
-from .team import _ticks
+from .team import ticks
 from .values import Pointer
 
 ROUTINE_NAME = "read_ticks"
@@ -16,5 +16,5 @@ def emit_clock() -> str:
     """A routine that stores the count at an address."""
     module = ir.Module()
     with function(module, ROUTINE_NAME, 1) as (address,):
-        Pointer.at(address, S64)[0] = _ticks()
+        Pointer.at(address, S64)[0] = ticks()
     return str(module)

@@ -7,7 +7,8 @@ Of every three terms, two are crossed, as in Winograd's inner product:
 The last two sums belong to a row alone and a column alone, so they are found once and taken off
 at the end. Adding `a` to `b` loses no more than a plain sum does only if they are of a size. So
 powers of two first level the weights along the depth and along the columns, and then each row.
-Weights that cannot be levelled, such as sparse ones, and rows that are not finite, are summed plainly.
+Weights that cannot be levelled, such as sparse ones, are summed plainly. So are rows that are
+not finite, and rows in which a few terms dwarf the rest.
 
 The depth is cut into thirds, and a step takes one term from each.
 """
@@ -26,7 +27,7 @@ from .control import Variable, call_named, function, loop, when
 from .delegation import Delegated
 from .dots import Dot
 from .feeds import Converted
-from .functions import across_lanes
+from .functions import EXPONENT_BITS, across_lanes
 from .products import Panel, converted_columns
 from .routines import Routine
 from .scope import Scope
@@ -40,7 +41,10 @@ NEGLIGIBLE = 2.0**10
 NEGLIGIBLE_SHARE = 64
 # A row's mean square must lie within this factor of one.
 ROW_RANGE = 2.0**100
-_EXPONENT = 255 << 23
+# A lane is dwarfed if it has less than this share of a row's squares. A row may have one for so many other lanes.
+DWARFED = 2.0**-16
+LANES_FOR_ONE_DWARFED = 4
+_SCRAMBLER = 0x2545F4914F6CDD1D
 
 
 def as_crossed(product: Contraction, plain: Load) -> Contraction:
@@ -61,7 +65,7 @@ def as_crossed(product: Contraction, plain: Load) -> Contraction:
 
 
 def _power_of_two(x: Value) -> Value:
-    return (x.reinterpret(S32) & _EXPONENT).reinterpret(F32)
+    return (x.reinterpret(S32) & EXPONENT_BITS).reinterpret(F32)
 
 
 def _column_scales(weights: Callable[[Value], Value], depth: Value, width: int) -> Value:
@@ -75,6 +79,12 @@ def _inverse(x: Value) -> Value:
     return constant(1, F32) / x
 
 
+def _coin(k: Value) -> Value:
+    """Heads or tails, in a sequence that no period or frequency of the data will match."""
+    spread = k * _SCRAMBLER
+    return (spread ^ spread >> 32) * _SCRAMBLER < 0
+
+
 @Routine
 def _level_depth(module: Any, name: str, target: Target, panel_width: str) -> None:
     width = int(panel_width)
@@ -85,15 +95,17 @@ def _level_depth(module: Any, name: str, target: Target, panel_width: str) -> No
             start = Pointer.at(plain, F32) + ((matrix * panels + panel) * depth + k) * width
             return select(first_lanes(columns - panel * width, width), start.load(width), 0)
 
-        # A level is about the geometric mean of the weights, which no one of them can sway.
+        # A level is about the geometric mean of the weights that are not zero, which no one of them can sway.
         with loop(depth) as k:
-            levels[k] = 0
-        with loop(panels) as panel, loop(depth) as k:
-            levels[k] += across_lanes(Operation.ADD, [intrinsic("fabs", row(panel, k)).reinterpret(S32).to(F32)])
-        with loop(depth) as k:
-            level = at_least(_power_of_two((levels[k] / columns.to(F32)).to(S32)), 1 / ROW_RANGE)
-            # The first third's signs alternate, so that a positive row's own sum stays small.
-            levels[k] = select((k & 1).to(BOOLEAN) & (k * THIRDS < depth), -level, level)
+            logarithms, counts = (Variable(constant(0, F32).spread(width)) for _ in range(2))
+            with loop(panels) as panel:
+                size = intrinsic("fabs", row(panel, k))
+                logarithms.value += size.reinterpret(S32).to(F32)
+                counts.value += (size > 0).to(F32)
+            logarithm, count = (across_lanes(Operation.ADD, [total.value]) for total in (logarithms, counts))
+            level = at_least(_power_of_two((logarithm / at_least(count, 1)).to(S32)), 1 / ROW_RANGE)
+            # The first third's signs are scrambled, so that the rows' and the columns' own sums stay small.
+            levels[k] = select(_coin(k) & (k * THIRDS < depth), -level, level)
 
         spoilt = Variable(constant(0, BOOLEAN))
         with loop(panels) as panel:
@@ -134,7 +146,7 @@ def _level_panel(module: Any, name: str, target: Target, panel_width: str) -> No
 
 
 class CrossedRows(Converted):
-    """After its steps, a row's copy has its own sum and its scale. That is negative if it must be summed plainly."""
+    """After its steps, a row's copy has its own sum and its scale. That is negated if it must be summed plainly."""
 
     grain = THIRDS
 
@@ -157,7 +169,7 @@ class CrossedRows(Converted):
         with when((scale < 0) & scope.evaluate(self.product.shortcut)):
             tile = Tile(left=self.table + row, depth=words, right=right, sums=sums, sums_step=0, ahead=sums)
             tile.multiply(scope, Dot.FLOAT, self.tile_rows, 1, panel)
-            sums.store(sums.load(lanes) * column_scales)
+            sums.store(sums.load(lanes) * -scale * column_scales)
 
 
 @Routine
@@ -191,8 +203,10 @@ def _level_row(module: Any, name: str, target: Target) -> None:
                 total.value, bits.value = fma(x, x, total.value), bits.value | x.reinterpret(S32)
 
         each_vector(measure)
-        mean_square = across_lanes(Operation.ADD, [total.value for total in squares]) / length.to(F32)
-        is_zero = (across_lanes(Operation.OR, [bits.value]) & _EXPONENT).equals(0)
+        lane_squares = squares[0].value + squares[1].value + squares[2].value
+        all_squares = across_lanes(Operation.ADD, [lane_squares])
+        mean_square = all_squares / length.to(F32)
+        is_zero = (across_lanes(Operation.OR, [bits.value]) & EXPONENT_BITS).equals(0)
         fits = (mean_square > 1 / ROW_RANGE) & (mean_square < ROW_RANGE) & levelled
         scale = _power_of_two(intrinsic("sqrt", mean_square))
         factor = select(fits, _inverse(scale), 1)
@@ -205,4 +219,11 @@ def _level_row(module: Any, name: str, target: Target) -> None:
         each_vector(write)
         after = Pointer.at(copy, F32) + steps * THIRDS
         after[0] = across_lanes(Operation.ADD, [own_sum.value]) * factor * factor
-        after[1] = select(fits, scale, select(is_zero & levelled, constant(0, F32), -1))
+        signed_scale = select(_is_lopsided(lane_squares, all_squares), -scale, scale)
+        after[1] = select(fits, signed_scale, select(is_zero & levelled, constant(0, F32), -1))
+
+
+def _is_lopsided(lane_squares: Value, all_squares: Value) -> Value:
+    """A huge term spoils every crossed sum of its row, even where its weight is zero. Lanes of zeros have no say."""
+    votes = select(lane_squares < all_squares * DWARFED, constant(LANES_FOR_ONE_DWARFED, S32), -1)
+    return across_lanes(Operation.ADD, [select(lane_squares > 0, votes, 0)]) > 0

@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from ..ir.scalars import F32, S32, U8, DType
+from ..ir.scalars import F32, S8, S16, S32, U8, DType
 from ..ir.storage import BF16
 from .target import Target
 from .values import Value, builder, call, constant, fma, llvm_type
 
 WORD_BYTES = 4
-S8: DType = np.dtype(np.int8)
-S16: DType = np.dtype(np.int16)
 # Two products of such a weight and any byte sum to less than 2**15.
 LARGEST_IN_PAIRS = 64
 

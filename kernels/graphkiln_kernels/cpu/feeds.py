@@ -18,6 +18,9 @@ from .target import CACHE_LINE
 from .tiles import Tile
 from .values import Operand, Pointer, Value
 
+# The tiles for weights that allow a method's shortcut, and for those that do not.
+_SHORTCUTS = {Dot.BYTE: (Dot.SMALL_BYTE, Dot.BYTE), Dot.CROSSED: (Dot.CROSSED, Dot.FLOAT)}
+
 
 @dataclass
 class Feed:
@@ -58,12 +61,11 @@ class Feed:
                 (start + channel).prefetch()
 
     def multiply(self, scope: Scope, tile: Tile, rows: Operand, panel: Panel) -> None:
-        quick = {Dot.BYTE: Dot.SMALL_BYTE}.get(self.dot, self.dot)
         if self.product.shortcut is None:
             tile.multiply(scope, self.dot, self.tile_rows, rows, panel)
             return
         allowed = scope.evaluate(self.product.shortcut)
-        for condition, dot in ((allowed, quick), (~allowed, {Dot.CROSSED: Dot.FLOAT}.get(self.dot, self.dot))):
+        for condition, dot in zip((allowed, ~allowed), _SHORTCUTS[self.dot], strict=True):
             with when(condition):
                 tile.multiply(scope, dot, self.tile_rows, rows, panel)
 

@@ -29,11 +29,12 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this leaves a float's nearest integer in the low bits of the sum.
 ROUNDER = 1.5 * 2**23
-# Likewise pi, for angles up to the limit. `sin(math.pi)` is what `math.pi` lacks.
+# Like ln 2, pi is in two parts, for angles up to the limit. `sin(math.pi)` is what `math.pi` lacks.
 _PI_HIGH = math.floor(math.pi * 2**26) / 2**26
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
 _ANGLE_LIMIT = 2.0**22
 _TABLE_LANES = 16
+EXPONENT_BITS = 255 << 23
 
 
 def from_libm(name: str, *operands: Value) -> Value:

@@ -135,6 +135,9 @@ class Rows:
         load = scalars.unwidened(load)
         if not isinstance(load, Load) or (fill and fill.free):
             return None
+        # The run of padding is stored as the others are, which must not round it.
+        if fill and fill.dtype != load.dtype and not scalars.narrowed(fill, load.dtype):
+            return None
         depth, values = access.coalesce(contraction.depth, left)
         *taps, channel = depth or [Index(1)]
         start = sizes.substitute(access.offset(load), values) - channel.position

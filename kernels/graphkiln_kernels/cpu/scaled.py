@@ -13,13 +13,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import sizes
-from ..ir.scalars import F32, S32, Load, Operation
+from ..ir.scalars import F32, S16, S32, Load, Operation
 from ..ir.sizes import Size
 from ..ir.tensors import Contraction
 from .control import Variable, call_named, function, loop, when
-from .dots import S16
 from .feeds import Converted
-from .functions import ROUNDER, across_lanes
+from .functions import EXPONENT_BITS, ROUNDER, across_lanes
 from .products import converted_columns
 from .routines import Routine
 from .scope import Scope
@@ -33,7 +32,7 @@ ROW_NORM, COLUMN_NORM = 32700, 65400
 LARGEST = 32767
 SAFE_STEP = 2.0**45
 # Beyond that, a block is first divided by a power of two near its peak, so that no square overflows or vanishes.
-_EXPONENT, _LEAST_PEAK, _GREATEST_PEAK, _RECIPROCAL = (field << 23 for field in (255, 1, 253, 254))
+_LEAST_PEAK, _GREATEST_PEAK, _RECIPROCAL = (field << 23 for field in (1, 253, 254))
 
 
 def words_for(length: Size) -> Size:
@@ -85,7 +84,7 @@ def _scale_row(module: Any, name: str, target: Target) -> None:
             """The factor waits in the place of the first numbers."""
             step, unit = Variable(_norm(x, target.lanes) * (1 / ROW_NORM)), Variable(constant(1, F32))
             with when(~((step.value > 1 / SAFE_STEP) & (step.value < SAFE_STEP))):
-                unit.value = _unit(across_lanes(Operation.MAXIMUM, [x.reinterpret(S32) & _EXPONENT]))
+                unit.value = _unit(across_lanes(Operation.MAXIMUM, [x.reinterpret(S32) & EXPONENT_BITS]))
                 step.value = _norm(x * unit.value, target.lanes) * (1 / ROW_NORM)
             block[0], block[1] = _scale_and_factor(step.value, unit.value)
 
@@ -122,7 +121,7 @@ def scale_panel(module: Any, name: str, target: Target, panel_width: str) -> Non
         peak, squares = (Variable(constant(0, dtype).spread(width)) for dtype in (S32, F32))
         with loop(count) as k:
             peak.value = at_least(peak.value, intrinsic("fabs", row(k)).reinterpret(S32))
-        unit = _unit(peak.value & _EXPONENT)
+        unit = _unit(peak.value & EXPONENT_BITS)
         with loop(count) as k:
             squares.value = fma(row(k) * unit, row(k) * unit, squares.value)
         step = intrinsic("sqrt", squares.value) * (1 / COLUMN_NORM)

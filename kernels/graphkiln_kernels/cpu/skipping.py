@@ -32,7 +32,8 @@ def _masked_score(row_function: Map, scores: Tensor) -> Scalar | None:
     [key], body = row_function.indices, row_function.body
     term = Load(scores, (key,))
     found: Scalar = term
-    for scalar in scalars.walk(body):
+    # A mask that is read under a condition may not exist for every key.
+    for scalar in scalars.unconditional(body):
         if not isinstance(scalar, Apply) or scalar.operation not in _MONOTONE or scalars.reduces(scalar):
             continue
         places = [number for number, operand in enumerate(scalar.operands) if term in scalars.loads(operand)]

@@ -6,9 +6,8 @@ import ctypes
 from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
-import numpy as np
 
-from ..ir.scalars import U8, DType
+from ..ir.scalars import S8, U8, DType
 
 CACHE_LINE = 64
 KIB = 1024
@@ -80,7 +79,7 @@ TARGETS = (
     _SSE_ROW,
     replace(
         _NEON_ROW, name="neon-dot", extra_features=("dotprod",), byte_dot="aarch64.neon.sdot.v4i32.v16i8",
-        left_bytes=np.dtype(np.int8),
+        left_bytes=S8,
     ),
     _NEON_ROW,
     # The shapes of AVX-512 in older instructions, so that any x86 machine can test them.

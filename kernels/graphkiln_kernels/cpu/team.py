@@ -215,11 +215,11 @@ def _each_step(steps: Pointer, count: Value, frame: Pointer, control: Pointer) -
         return (number.value < count) & (_read(control + Control.FAULT) | _read(control + Control.CANCELLED)).equals(0)
 
     with loop_while(goes_on):
-        step, started = steps + number.value * Step.WORDS, _ticks()
+        step, started = steps + number.value * Step.WORDS, ticks()
         with when(step[Step.COUNTER_SLOT] > 0):
             frame[step[Step.COUNTER_SLOT]] = rounds_done.value
         yield step
-        step[Step.TICKS] = select(rounds_done.value > 0, step[Step.TICKS], 0) + _ticks() - started
+        step[Step.TICKS] = select(rounds_done.value > 0, step[Step.TICKS], 0) + ticks() - started
         number.value += 1
         with when(step[Step.BACK] > 0):
             again = rounds_done.value + 1 < frame[step[Step.ROUNDS_SLOT]]
@@ -247,7 +247,7 @@ def _define_lead(module: Any, target: Target) -> None:
         _update("xchg", team + Shared.PATIENCE, SPINS_BETWEEN_CALLS)
 
 
-def _ticks() -> Value:
+def ticks() -> Value:
     return Value(call("llvm.readcyclecounter", llvm_type(S64)), S64)
 
 

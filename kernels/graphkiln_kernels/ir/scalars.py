@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 DType: TypeAlias = storage.DType
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
+S8: DType = np.dtype(np.int8)
+S16: DType = np.dtype(np.int16)
 S32: DType = np.dtype(np.int32)
 S64: DType = np.dtype(np.int64)
 U8: DType = np.dtype(np.uint8)

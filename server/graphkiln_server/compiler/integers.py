@@ -16,11 +16,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphkiln_kernels.cpu.dots import S8, WORD_BYTES
+from graphkiln_kernels.cpu.dots import WORD_BYTES
 from graphkiln_kernels.ir import scalars, sizes, storage, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import (
     F32,
+    S8,
     S32,
     U8,
     Accumulated,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphkiln_kernels.cpu.dots import Dot
@@ -10,6 +11,7 @@ from graphkiln_kernels.cpu.products import Rows
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import scalars, sizes, tensors
 from graphkiln_kernels.ir.scalars import F32, Load, Scalar
+from graphkiln_kernels.ir.sizes import Index
 from graphkiln_kernels.ir.storage import BF16
 from graphkiln_kernels.ir.tensors import Attention, Contraction
 
@@ -17,6 +19,10 @@ from graphkiln_kernels.ir.tensors import Attention, Contraction
 TYPICAL_SIZE = 128
 # How much longer packing takes in kernels of its own.
 THROUGH_MEMORY = 5
+
+
+def typical_steps(indices: Sequence[Index]) -> int:
+    return sizes.estimate(sizes.product(index.extent for index in indices), lambda _: TYPICAL_SIZE)
 
 
 @dataclass(frozen=True)
@@ -31,10 +37,7 @@ class Costs:
     column_vector: float = 0  # To pack a vector of a variable right operand.
 
     def of(self, product: Contraction, lanes: int, packings: int) -> float:
-        rows, depth, columns = (
-            sizes.estimate(sizes.product(index.extent for index in indices), lambda _: TYPICAL_SIZE)
-            for indices in (product.rows, product.depth, [product.column])
-        )
+        rows, depth, columns = map(typical_steps, (product.rows, product.depth, [product.column]))
         vectors = -(-columns // lanes)
         runs = sizes.estimate(left.tap_count) if (left := Rows.of(product)) else 1
         converting = self.row + self.run * runs + self.row_vector * depth / lanes

@@ -15,11 +15,10 @@ from graphkiln_kernels.ir.scalars import Load
 from graphkiln_kernels.ir.sizes import Index
 from graphkiln_kernels.ir.tensors import Contraction, Map, Tensor
 
-from .methods import TYPICAL_SIZE
+from .methods import PLAIN, typical_steps
 
-# The cycles to transpose a vector on its way through memory, and for a vector of products of f32.
+# The cycles to transpose a vector on its way through memory.
 TRANSPOSE_CYCLES = 24
-PRODUCT_CYCLES = 0.5
 # Turned, it packs its image on each call, and cannot take the methods that need constant weights.
 TURNED_SLOWDOWN = 1.1
 
@@ -42,8 +41,9 @@ def turn_products(program: Program, lanes: int) -> Program:
         if not pixel or (turned := _turned(product, [axes[index] for index in pixel], lanes)) is None:
             return tensor
         places = dict(zip(product.indices, read.position, strict=True))
-        position = (*(places[index] for index in turned.indices[:-1]), access.number(pixel))
-        return dataclasses.replace(tensor, body=Load(turned, position))
+        # The copy may crop the result, so its own extents say nothing of where a pixel lies.
+        number = sizes.flatten(tuple(pixel), tuple(axes[index].extent for index in pixel))
+        return dataclasses.replace(tensor, body=Load(turned, (*(places[i] for i in turned.indices[:-1]), number)))
 
     return program.rewritten(rule)
 
@@ -83,10 +83,7 @@ def _turned(product: Contraction, spatial: list[Index], lanes: int) -> Contracti
 
 def _pays(product: Contraction, spatial: list[Index], lanes: int) -> bool:
     """The last vector of pixels is partly empty, which must cost less than the transposes do."""
-    pixels, depth, columns = (
-        sizes.estimate(sizes.product(index.extent for index in indices), lambda _: TYPICAL_SIZE)
-        for indices in (spatial, product.depth, [product.column])
-    )
-    each = PRODUCT_CYCLES * product.left.dtype.itemsize / scalars.F32.itemsize * depth
+    pixels, depth, columns = map(typical_steps, (spatial, product.depth, [product.column]))
+    each = PLAIN.products * product.left.dtype.itemsize / scalars.F32.itemsize * depth
     as_it_is = pixels * (-(-columns // lanes) * (each + TRANSPOSE_CYCLES) + depth / lanes * TRANSPOSE_CYCLES)
     return -(-pixels // lanes) * columns * each * TURNED_SLOWDOWN < as_it_is
