@@ -13,8 +13,16 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import wire
+from graphkiln._waiting import finish
 from graphkiln.v1.graph_pb2 import DATA_TYPE_U8, Tensor
-from graphkiln.v1.service_pb2 import Cancel, DescribeRequest, DownloadRequest, UploadRequest
+from graphkiln.v1.service_pb2 import (
+    Cancel,
+    CompileRequest,
+    DescribeRequest,
+    DownloadRequest,
+    SessionRequest,
+    UploadRequest,
+)
 from graphkiln_server.runtime.limits import TABLE
 from loads import SPREAD, RawSession, compile_request, graph_of, slow_to_compile, spread, watched
 from support import Builder, assert_close, eventually
@@ -66,6 +74,13 @@ def assert_serves(client):
 def announce(session, number, count):
     """Begin an upload."""
     session.send(number, upload=UploadRequest(tensor=Tensor(data_type=DATA_TYPE_U8, dims=[count])))
+
+
+def test_the_copies_of_an_onnx_file_are_counted_before_it_is_read(client):
+    file, _other = (client.upload(np.zeros(count * MIB, np.uint8)) for count in (199, 8))
+    request = SessionRequest(compile=CompileRequest(onnx_handle=file._handle.number))
+    with pytest.raises(gk.OutOfMemory, match="reading an ONNX file"):
+        finish(client._call(request, 60))
 
 
 def test_the_manual_has_the_table():

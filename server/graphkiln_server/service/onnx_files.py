@@ -14,9 +14,11 @@ from graphkiln.v1.service_pb2 import CompileRequest
 from ..runtime.cancellation import Cancellation
 from ..runtime.executable import Executable
 from ..runtime.holdings import Holdings
+from ..runtime.ledger import Reservation
 from ..runtime.memory import Buffer
 from ..runtime.registry import Registry
 
+COPIES = 3  # Of the file and of its weights, on their way to a worker and back.
 MOST_GROWTH = 8  # An s64 may take one byte in a file.
 # A variant may need the weights as they were before packing, and such a client cannot send them singly.
 _ORIGINALS: weakref.WeakKeyDictionary[Executable, Sequence[Buffer]] = weakref.WeakKeyDictionary()
@@ -27,11 +29,12 @@ def unpack(request: CompileRequest, registry: Registry, holdings: Holdings, canc
     graph = request.graph
     if graph.ops or graph.inputs or graph.outputs or graph.constants:
         raise InvalidArguments("beside an ONNX file, the graph may only choose the engine and the fpmath mode")
-    content = request.onnx_model
-    if request.HasField("onnx_handle"):
-        if (array := holdings.get(request.onnx_handle)).dtype is not DataType.u8:
-            raise InvalidArguments(f"an ONNX file must be uploaded as u8, but that tensor is {array}")
-        content = array.in_order().buffer.bytes.tobytes()
+    array = holdings.get(request.onnx_handle) if request.HasField("onnx_handle") else None
+    if array is not None and array.dtype is not DataType.u8:
+        raise InvalidArguments(f"an ONNX file must be uploaded as u8, but that tensor is {array}")
+    size = request.ByteSize() if array is None else array.buffer.size
+    _copies = Reservation(COPIES * size, "reading an ONNX file")
+    content = request.onnx_model if array is None else array.in_order().buffer.bytes.tobytes()
     request.ClearField("onnx")
     # A small file can expand without bound, by its functions or sparse tensors, so a worker reads it.
     loaded, weights = registry.workers.run(_read, content, cancellation=cancellation)
