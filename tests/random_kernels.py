@@ -12,7 +12,8 @@ import graphkiln as gk
 from graphkiln import ops
 from support import FENCED, convolve, serving, softmax, windows_of
 
-STORAGE = [np.float32] * 5 + [np.float16, ml_dtypes.bfloat16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, np.int8]
+BYTES = [np.int8, np.uint8]
+STORAGE = [np.float32] * 5 + [np.float16, ml_dtypes.bfloat16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, *BYTES]
 # Against the typical size of a result.
 TOLERANCES = {"strict": 3e-5, "tf32": 3e-3}
 
@@ -56,20 +57,21 @@ class Case:
         fixed = fixed and declared == actual
         declared[-1], actual[-1] = declared[-1] * step, actual[-1] * step
         numbers = np.random.default_rng(content) if fixed else self.numbers
-        values = numbers.standard_normal([actual[axis] for axis in order]) * (20 if storage is np.int8 else 1)
-        array = values.astype(storage)
+        scale, zero = (1 / 16, self.pick(0, 5) + 120 * (storage is np.uint8)) if storage in BYTES else (1, 0)
+        array = (numbers.standard_normal([actual[axis] for axis in order]) / scale + zero).astype(storage)
         if fixed:
             tensor = ops.constant(array)
         else:
             self.feed[name := f"x{len(self.feed)}"] = array
             tensor = ops.input(name, storage, [declared[axis] for axis in order])
-        scale, back = np.float32(1 / 16 if storage is np.int8 else 1), np.argsort(order).tolist()
-        tensor = ops.dequantize_linear(tensor, scale) if storage is np.int8 else tensor.astype("f32")
-        return tensor.transpose(*back)[..., ::step], array.astype(np.float64).transpose(back)[..., ::step] * scale
+        if storage in BYTES:
+            tensor = ops.dequantize_linear(tensor, np.float32(scale), storage(zero))
+        value, back = (array.astype(np.float64) - zero) * scale, np.argsort(order).tolist()
+        return tensor.astype("f32").transpose(*back)[..., ::step], value.transpose(back)[..., ::step]
 
     def weights(self, *shape):
         tensor, value = self.operand(*shape, fixed=self.pick(True, True, False))
-        if self.storage is np.int8 and self.pick(True, False):  # As training for quantisation leaves them.
+        if self.storage in BYTES and self.pick(True, False):  # As training for quantisation leaves them.
             step = np.float32(1 / 16)
             tensor = ops.dequantize_linear(ops.quantize_linear(tensor, step, np.int8(0)), step)
             value = (value.astype(np.float32) / step).round().clip(-128, 127).astype(np.float64) * step
