@@ -199,6 +199,19 @@ def test_a_mask_for_only_some_keys_is_not_read_past_its_end(each_target, random)
 
 
 @on("zen5", "avx2")
+@pytest.mark.parametrize(("inputs", "outputs", "stride", "template"), [(3, 2, 1, "map"), (1, 21, 2, "contraction")])
+def test_groups_of_few_channels_run_along_the_lines_of_the_image(
+    each_target, random, inputs, outputs, stride, template
+):
+    x, weights = random(2, 4 * inputs, 7, 157), random(4 * outputs, inputs, 3, 5)
+    window = {"strides": [stride] * 2, "dilations": [2, 1], "pads_begin": [1, 2], "pads_end": [2, 1]}
+    builder = Builder()
+    builder.op("Convolution", x, builder.constant(weights), **window, groups=4, data_format="NCX", weights_format="OIX")
+    assert_close(builder.run(each_target), convolve(x, weights, *window.values(), 4), terms=weights[0].size)
+    assert [kernel.name.partition("_")[0] for kernel in builder.executable.kernels] == [template]
+
+
+@on("zen5", "avx2")
 @pytest.mark.parametrize("hiding", [-np.inf, np.finfo(np.float32).min])
 def test_skipping_hidden_keys_changes_nothing(each_target, random, hiding):
     q, k, v = (random(4, 210, 24) for _ in range(3))

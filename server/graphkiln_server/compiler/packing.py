@@ -59,7 +59,7 @@ def _packed(product: Contraction, target: Target) -> Contraction:
 def _packs_as_it_goes(product: Contraction) -> bool:
     """Whether a slice can be read in whole vectors. If so, no packed copy of it all need cross the memory bus."""
     depth = [index for index in product.depth if index.extent != 1]
-    along_columns = all(access.stride(load, product.column) in (0, 1) for load in scalars.loads(product.right))
+    along_columns = all(access.stride(load, product.column) in (0, 1, 2) for load in scalars.loads(product.right))
     return product.method is not Dot.SCALED and (along_columns or len(depth) == 1)
 
 
