@@ -6,6 +6,7 @@ import inspect
 import sys
 from pathlib import Path
 
+from graphkiln.arguments import PRIMITIVE_DOMAIN
 from graphkiln.types import OpKind
 
 from .schema import SCHEMAS, Schema
@@ -38,7 +39,7 @@ def reference() -> str:
         for schema in sorted(versions, key=lambda schema: schema.since):
             if isinstance(key, OpKind):
                 onednn.append(_row(key.name, schema))
-            elif key[0] == "onednn.primitive":
+            elif key[0] == PRIMITIVE_DOMAIN:
                 primitives.append(_row(key[1], schema))
             else:
                 onnx.append(_row(f"{'.'.join(filter(None, key))} {schema.since}", schema))

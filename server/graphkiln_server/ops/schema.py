@@ -178,12 +178,12 @@ def register(
     types: Types,
     port_types: Mapping[str, Types],
     outputs: int | range,
-    since: int = 1,
-    result_types: Types = (),
+    kind: type[Schema] = Schema,
+    **fields: Any,
 ) -> Callable[[Function], Function]:
     def add(function: Function) -> Function:
         counts = range(outputs, outputs + 1) if isinstance(outputs, int) else outputs
-        SCHEMAS[key].append(Schema(function, types, port_types, counts, since, result_types))
+        SCHEMAS[key].append(kind(function, types, port_types, counts, **fields))
         return function
 
     return add

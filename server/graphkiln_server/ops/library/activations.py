@@ -1,4 +1,4 @@
-"""The activation functions that both op sets have."""
+"""The activation functions that several ops have, and their slopes."""
 
 from __future__ import annotations
 
@@ -29,3 +29,27 @@ def softplus(x: Tensor) -> Tensor:
 
 def mish(x: Tensor) -> Tensor:
     return x * tanh(softplus(x))
+
+
+def softsign(x: Tensor) -> Tensor:
+    return x / (1 + absolute(x))
+
+
+def thresholded_relu(x: Tensor, alpha: float) -> Tensor:
+    return where(x > alpha, x, 0)
+
+
+def elu_slope(data: Tensor, alpha: float, *, is_result: bool) -> Tensor:
+    return where(data > 0, 1, data + alpha if is_result else alpha * exp(data))
+
+
+def sigmoid_slope(result: Tensor) -> Tensor:
+    return result * (1 - result)
+
+
+def sqrt_slope(result: Tensor) -> Tensor:
+    return 0.5 / result
+
+
+def tanh_slope(result: Tensor) -> Tensor:
+    return 1 - result * result

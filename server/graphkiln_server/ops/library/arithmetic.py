@@ -90,3 +90,7 @@ def power(base: Tensor, exponent: Operand) -> Tensor:
         return scalars.apply(Operation.POWER, x, y)
 
     return elementwise(element, common_type(base, exponent), base, exponent)
+
+
+def root(x: Tensor, degree: float) -> Tensor:
+    return sqrt(x) if degree == 2 else power(x, 1 / degree)

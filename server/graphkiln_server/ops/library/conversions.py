@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from graphkiln.errors import InvalidDataType
 from graphkiln.types import DataType
 from graphkiln_kernels.ir import scalars, storage
-from graphkiln_kernels.ir.scalars import BOOLEAN, F32, S32, U8, DType, Operation
+from graphkiln_kernels.ir.scalars import BOOLEAN, F32, S32, S64, U8, DType, Operation
 from graphkiln_kernels.ir.storage import E8M0, code_of
 
 from .arithmetic import cast, clamp, minimum, round_even, shift_right, where
@@ -28,6 +28,13 @@ def saturating_cast(x: Tensor, dtype: DType) -> Tensor:
     x = widen(x) if storage.is_float(x.dtype) else cast(x, F32)
     x = x if storage.is_float(dtype) else round_even(x)
     return cast(clamp(x, *storage.limits(dtype)) if storage.is_narrow(dtype) else x, dtype)
+
+
+def to_integers(x: Tensor, dtype: DType) -> Tensor:
+    """Like `saturating_cast`, but integers do not go through a float."""
+    if storage.is_float(x.dtype):
+        return saturating_cast(x, dtype)
+    return cast(clamp(cast(x, S64), *storage.limits(dtype)), dtype)
 
 
 def reinterpret(x: Tensor, dtype: DType) -> Tensor:

@@ -11,7 +11,7 @@ from graphkiln_kernels.ir.sizes import Index
 
 from .context import current, same_size
 from .tensor import Tensor, broadcast_shapes, check_shape, common_type
-from .views import move_axis, pad, reshape, squeeze, unsqueeze
+from .views import along_axis, broadcast_to, move_axis, pad, reshape, squeeze, unsqueeze
 from .windows import Slide
 
 
@@ -72,3 +72,10 @@ def convolution(x: Tensor, weights: Tensor, window: Sequence[Slide], groups: int
         weights.at([group * indices[-1].extent + output, channel, *taps]),
     )
     return move_axis(reshape(result, [x.shape[0], *steps, outputs]), -1, 1)
+
+
+def with_bias(x: Tensor, bias: Tensor | None, axis: int | None = None) -> Tensor:
+    """The bias is a vector along `axis`, or without one anything that broadcasts to `x`."""
+    if bias is None:
+        return x
+    return x + (broadcast_to(bias, x.shape, "the bias") if axis is None else along_axis(bias, x, axis, "the bias"))

@@ -11,6 +11,7 @@ from graphkiln_kernels.ir.sizes import Index, Shape
 
 from .arithmetic import absolute, cast, exp, log, log1p, sqrt, where
 from .context import require, same_size
+from .operands import number
 from .tensor import Tensor, compute
 from .views import along_axis, counting, padded_at, reshape, spliced, squeeze
 
@@ -24,7 +25,7 @@ def reduce(operation: Operation, x: Tensor, axes: Sequence[int], *, keep: bool =
     lengths = [extent if isinstance(extent := x.shape[axis], int) else 1 for axis in chosen]
     if math.prod(lengths) > LONGEST_RUN:
         # Start with as many of the inner axes as make one run, or else with parts of the innermost.
-        inner = [axis for number, axis in enumerate(chosen) if math.prod(lengths[number:]) <= LONGEST_RUN]
+        inner = [axis for place, axis in enumerate(chosen) if math.prod(lengths[place:]) <= LONGEST_RUN]
         if math.prod(lengths[len(chosen) - len(inner) :]) > 1:
             return reduce(operation, reduce(operation, x, inner), chosen, keep=keep)
         return reduce(operation, _reduce_parts(operation, x, chosen[-len(inner) - 1]), chosen, keep=keep)
@@ -56,7 +57,7 @@ def mean(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
         # The mean fits the type, though the sum and the count may not.
         return cast(mean(cast(x, S64), axes, keep=keep), x.dtype)
     count = sizes.product(x.shape[axis] for axis in x.axes(axes))
-    return total(x, axes, keep=keep) / cast(compute([], lambda _: scalars.size_value(count)), x.dtype)
+    return total(x, axes, keep=keep) / number(count, x.dtype)
 
 
 def length(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -110,6 +111,11 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor,
     deviation = x - center
     variance = mean(deviation * deviation, axes)
     return deviation * inverse_deviation(variance, epsilon), center, variance
+
+
+def through_statistics(diff: Tensor, standard: Tensor, axes: Sequence[int], *, centered: bool = True) -> Tensor:
+    """What is left of the gradient of `standard` once the variance, and any mean, have taken their shares."""
+    return (diff - mean(diff, axes) if centered else diff) - standard * mean(diff * standard, axes)
 
 
 def in_groups(x: Tensor, groups: int) -> Tensor:

@@ -12,9 +12,9 @@ from graphkiln_kernels.ir.scalars import Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Shape
 
 from .context import same_size
-from .products import contract, convolution
+from .products import contract, convolution, with_bias
 from .tensor import Tensor, common_type, compute
-from .views import along_axis, reshape
+from .views import reshape
 from .windows import Slide
 
 
@@ -55,7 +55,7 @@ def transposed_convolution(
         result = _by_phases(x, grouped, window, groups)
     else:
         result = overlap_add(_patches(x, grouped), window)
-    return result + along_axis(bias, result, 1, "the bias") if bias else result
+    return with_bias(result, bias, 1)
 
 
 def _by_phases(x: Tensor, weights: Tensor, window: Sequence[Slide], groups: int) -> Tensor:

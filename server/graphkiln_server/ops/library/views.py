@@ -62,6 +62,11 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
     return transpose(x, order)
 
 
+def swap_last_axes(x: Tensor) -> Tensor:
+    """A vector stays as it is."""
+    return move_axis(x, -1, -2) if x.rank > 1 else x
+
+
 def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
     rank = x.rank + len(axes)
     new = {axis % rank for axis in axes if -rank <= axis < rank}
@@ -158,10 +163,14 @@ def tile(x: Tensor, repeats: Sequence[Size]) -> Tensor:
     return compute(shape, lambda position: x.at(list(map(sizes.remainder, position, x.shape))))
 
 
+def margins(x: Tensor, position: Sequence[Size]) -> list[Size]:
+    """None of these is negative for a position inside `x`."""
+    return [bound for place, extent in zip(position, x.shape, strict=True) for bound in (place, extent - 1 - place)]
+
+
 def padded_at(x: Tensor, position: Sequence[Size], fill: Scalar) -> Scalar:
     """An element of `x`, or `fill` for a position outside it."""
-    bounds = itertools.chain(*((place, extent - 1 - place) for place, extent in zip(position, x.shape, strict=True)))
-    return scalars.inside(bounds, x.at(position), fill)
+    return scalars.inside(margins(x, position), x.at(position), fill)
 
 
 def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], value: Operand = 0) -> Tensor:

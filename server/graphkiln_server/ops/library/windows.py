@@ -15,7 +15,7 @@ from graphkiln_kernels.ir.sizes import Index, Shape, Size
 
 from .context import require
 from .tensor import Tensor, compute, full
-from .views import pad, padded_at, spliced
+from .views import margins, pad, padded_at, spliced
 
 # Low enough that no position in a window overflows.
 LONGEST_MOVE = 1 << 24
@@ -129,16 +129,12 @@ def pool(operation: Operation, x: Tensor, window: Sequence[Slide], steps: Sequen
         value = _definition(x.at(source))
         # The largest code stands for the largest value, and bytes are quicker to compare.
         if takes_largest and (code := _rising_code(value)):
-            padded = scalars.inside(_within(x, source), code, scalars.identity(operation, code.dtype))
+            padded = scalars.inside(margins(x, source), code, scalars.identity(operation, code.dtype))
             return scalars.replace(value, {code: scalars.reduce(operation, taps, padded)})
         return scalars.reduce(operation, taps, padded_at(x, source, scalars.identity(operation, x.dtype)))
 
     takes_largest = operation is Operation.MAXIMUM and all(map(Slide.always_meets_data, window, steps))
     return compute([*x.shape[:2], *steps], element)
-
-
-def _within(x: Tensor, position: Shape) -> list[Size]:
-    return [bound for at, extent in zip(position, x.shape, strict=True) for bound in (at, extent - 1 - at)]
 
 
 def _definition(value: Scalar) -> Scalar:
@@ -170,7 +166,7 @@ def first_holding(x: Tensor, pooled: Tensor, window: Sequence[Slide], label: Lab
         nowhere = scalars.identity(Operation.MINIMUM, number.dtype)
         is_nan = scalars.apply(Operation.NOT, scalars.apply(Operation.EQUAL, value, value))
         found = scalars.apply(Operation.OR, scalars.apply(Operation.EQUAL, value, pooled.at(position)), is_nan)
-        candidate = scalars.apply(Operation.SELECT, found, scalars.inside(_within(x, source), number, nowhere), nowhere)
+        candidate = scalars.apply(Operation.SELECT, found, scalars.inside(margins(x, source), number, nowhere), nowhere)
         return scalars.reduce(Operation.MINIMUM, taps, candidate)
 
     return compute(pooled.shape, element)

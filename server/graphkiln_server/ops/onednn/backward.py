@@ -11,14 +11,14 @@ from ..library.arithmetic import GELU_CUBIC, erf, exp, minimum, sigmoid, sign, s
 from ..library.context import is_one
 from ..library.tensor import Tensor
 from ..library.views import reshape
-from .common import FLOATS, DataFormat, channel_axis, channels_of, check_shapes, op
+from .common import FLOATS, DataFormat, channel_axis, channels_of, check_gradient, op
 from .pointwise import ORDERED_BOUNDS, aligned_slope
 from .rules import rule, type_rule
 
 
 def _chained(slope: Tensor | float, src: Tensor, diff_dst: Tensor, live: Tensor | None = None) -> Tensor:
     """`diff_dst` times the slope. Where the function is flat it is zero, even for a `diff_dst` that is not finite."""
-    check_shapes("the gradient is of each element", src, diff_dst)
+    check_gradient(src, diff_dst)
     return where(live, diff_dst * slope, 0) if live else diff_dst * slope
 
 
@@ -30,9 +30,9 @@ def _by_result(kind: OpKind, forward: Callable[[Tensor], Tensor], slope: Callabl
     op(kind)(backward)
 
 
-_by_result(OpKind.SigmoidBackward, sigmoid, lambda y: y * (1 - y))
-_by_result(OpKind.SqrtBackward, sqrt, lambda y: 0.5 / y)
-_by_result(OpKind.TanhBackward, tanh, lambda y: 1 - y * y)
+_by_result(OpKind.SigmoidBackward, sigmoid, activations.sigmoid_slope)
+_by_result(OpKind.SqrtBackward, sqrt, activations.sqrt_slope)
+_by_result(OpKind.TanhBackward, tanh, activations.tanh_slope)
 
 
 @op(OpKind.AbsBackward)
@@ -58,7 +58,7 @@ def clamp(src: Tensor, diff_dst: Tensor, *, min: float, max: float, use_dst: boo
 @rule("with use_dst, alpha must not be negative", lambda alpha, use_dst: alpha >= 0 or not use_dst)
 def elu(src: Tensor, diff_dst: Tensor, *, alpha: float, use_dst: bool = True) -> Tensor:
     """The gradient of Elu. With `use_dst`, `src` is its result."""
-    return _chained(where(src > 0, 1, src + alpha if use_dst else alpha * exp(src)), src, diff_dst)
+    return _chained(activations.elu_slope(src, alpha, is_result=use_dst), src, diff_dst)
 
 
 @op(OpKind.GELUBackward)
@@ -126,5 +126,5 @@ def softmax(diff_dst: Tensor, dst: Tensor, *, axis: int = 1) -> Tensor:
 @op(OpKind.LogSoftmaxBackward)
 def log_softmax(diff_dst: Tensor, dst: Tensor, *, axis: int = -1) -> Tensor:
     """The gradient of LogSoftmax, from its result."""
-    check_shapes("the gradient is of each element", dst, diff_dst)
+    check_gradient(dst, diff_dst)
     return diff_dst - exp(dst) * reductions.total(diff_dst, [axis])

@@ -16,7 +16,7 @@ from ..library import windows
 from ..library.operands import check_same_shape
 from ..library.tensor import Tensor, full
 from ..library.windows import Slide
-from ..schema import SCHEMAS, Function, Integers, Pads, Steps, Types
+from ..schema import Function, Integers, Pads, Steps, Types, register
 from .rules import Kind
 
 FLOATS = (DataType.f32, DataType.bf16, DataType.f16)
@@ -35,12 +35,7 @@ def op(
     side_results: Types = (),
     **port_types: Types,
 ) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
-        counts = range(outputs, outputs + 1) if isinstance(outputs, int) else outputs
-        SCHEMAS[kind].append(Kind(function, types, port_types, counts, result_types=results, side_types=side_results))
-        return function
-
-    return add
+    return register(kind, types, port_types, outputs, Kind, result_types=results, side_types=side_results)
 
 
 @dataclass(frozen=True)
@@ -59,12 +54,7 @@ class _ToldItsShape(Kind):
 
 def op_told_its_shape(kind: OpKind, attribute: str, **port_types: Types) -> Callable[[Function], Function]:
     """For a result whose shape does not follow from the inputs. A declared shape takes the place of `attribute`."""
-
-    def add(function: Function) -> Function:
-        SCHEMAS[kind].append(_ToldItsShape(function, FLOATS, port_types, range(1, 2), attribute=attribute))
-        return function
-
-    return add
+    return register(kind, FLOATS, port_types, 1, _ToldItsShape, attribute=attribute)
 
 
 def stand_in(shape: Tensor | None, attribute: Integers, name: str) -> Tensor:
@@ -96,6 +86,10 @@ def slides(
 def check_steps(diff: Tensor, batch: Size, channels: Size, window: Sequence[Slide]) -> None:
     forward = full([batch, channels, *(slide.steps() for slide in window)], 0, diff.dtype)
     check_shapes("the gradient is of each element of the forward result (here with channels first)", forward, diff)
+
+
+def check_gradient(data: Tensor, diff: Tensor) -> None:
+    check_shapes("the gradient is of each element", data, diff)
 
 
 def check_shapes(reason: str, first: Tensor, *others: Tensor) -> None:

@@ -9,9 +9,10 @@ from graphkiln_kernels.ir import sizes
 
 from ..library import gradients, products
 from ..library.context import require
+from ..library.products import with_bias
 from ..library.tensor import Tensor
 from ..library.transposed import transposed_convolution
-from ..library.views import along_axis, move_axis, transpose
+from ..library.views import move_axis, transpose
 from ..library.windows import Slide
 from ..schema import Count, Pads, Steps
 from ..signatures import with_attributes_of
@@ -67,7 +68,7 @@ def _kernel_last(weights: Tensor, weights_format: str) -> Tensor:
 def _convolve(src: Tensor, weights: Tensor, bias: Tensor | None, geometry: _Geometry) -> Tensor:
     image = geometry.channels_first(src)
     result = products.convolution(image, weights, geometry.window(image, weights), geometry.groups)
-    return geometry.as_given(result + along_axis(bias, result, 1, "bias") if bias else result)
+    return geometry.as_given(with_bias(result, bias, 1))
 
 
 def _weights_gradient(large: Tensor, small: Tensor, wanted: Tensor, weights_format: str, geometry: _Geometry) -> Tensor:

@@ -12,8 +12,9 @@ from ..library import gradients, products, windows
 from ..library.arithmetic import cast, where
 from ..library.context import require
 from ..library.operands import number
+from ..library.products import with_bias
 from ..library.tensor import Tensor
-from ..library.views import broadcast_to, move_axis
+from ..library.views import move_axis, swap_last_axes
 from ..library.windows import Slide
 from ..schema import Pads, Steps
 from .common import FLOATS, AutoPad, DataFormat, channel_axis, check_steps, op, op_told_its_shape, slides, stand_in
@@ -40,10 +41,8 @@ def matmul(
     accumulation_mode: Literal["strict", "relaxed", "any", "f32", "s32", "f16"] = "strict",
 ) -> Tensor:
     """`src @ weights + bias`, with NumPy's shapes. Sums are f32 under every accumulation mode."""
-    left = move_axis(src, -1, -2) if transpose_a and src.rank > 1 else src
-    right = move_axis(weights, -1, -2) if transpose_b and weights.rank > 1 else weights
-    result = products.matmul(left, right)
-    return result + broadcast_to(bias, result.shape, "bias") if bias else result
+    left, right = swap_last_axes(src) if transpose_a else src, swap_last_axes(weights) if transpose_b else weights
+    return with_bias(products.matmul(left, right), bias)
 
 
 def _window(

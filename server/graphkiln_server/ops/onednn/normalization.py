@@ -11,11 +11,11 @@ from graphkiln_kernels.ir.sizes import Shape
 from ..library import reductions
 from ..library.arithmetic import cast
 from ..library.operands import check_same_shape
-from ..library.reductions import inverse_deviation
+from ..library.reductions import inverse_deviation, through_statistics
 from ..library.tensor import Tensor
 from ..library.views import along_axis, move_axis, reshape, squeeze, unsqueeze
-from ..schema import SCHEMAS, Count, Function
-from .common import FLOATS, DataFormat, channel_axis, channels_of, check_shapes, op
+from ..schema import Count, Function, register
+from .common import FLOATS, DataFormat, channel_axis, channels_of, check_gradient, op
 from .rules import Kind, rule, type_rule
 
 _STATISTICS = (DataType.f32, DataType.bf16)
@@ -42,11 +42,7 @@ class _Normalization(Kind):
 
 
 def _normalization(kind: OpKind, outputs: range = range(1, 4, 2)) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
-        SCHEMAS[kind].append(_Normalization(function, FLOATS, _SIDE_INPUTS, outputs, side_types=_STATISTICS))
-        return function
-
-    return add
+    return register(kind, FLOATS, _SIDE_INPUTS, outputs, _Normalization, side_types=_STATISTICS)
 
 
 def _shaped(side: Tensor, shape: Shape, role: str) -> Tensor:
@@ -54,11 +50,6 @@ def _shaped(side: Tensor, shape: Shape, role: str) -> Tensor:
     if side.rank > 1:
         check_same_shape(side, (*[1] * (side.rank - len(shape)), *shape), role)
     return reshape(side, shape)
-
-
-def _through_statistics(diff: Tensor, standard: Tensor, axes: Sequence[int]) -> Tensor:
-    """What is left of a gradient once the mean and the variance have taken their shares."""
-    return diff - reductions.mean(diff, axes) - standard * reductions.mean(diff * standard, axes)
 
 
 def _affine_gradients(diff_dst: Tensor, standard: Tensor, axes: Sequence[int], shape: Shape) -> list[Tensor]:
@@ -106,7 +97,7 @@ def layer_norm_backward(
     result_type: DType,
 ) -> tuple[Tensor, ...]:
     """The gradient of LayerNorm for `src`, then those for gamma and beta."""
-    check_shapes("the gradient is of each element", src, diff_dst)
+    check_gradient(src, diff_dst)
     first = src.axis(begin_norm_axis)
     axes = range(first, src.rank)
     mean, variance = (unsqueeze(_shaped(x, src.shape[:first], "a statistic"), axes) for x in (mean, variance))
@@ -114,7 +105,7 @@ def layer_norm_backward(
     standard, gamma = (src - mean) * scale, gamma if use_affine else None
     diff = diff_dst * _shaped(gamma, src.shape[first:], "gamma") if gamma else diff_dst
     others = _affine_gradients(diff_dst, standard, range(first), gamma.shape if gamma else src.shape[first:])
-    return cast(_through_statistics(diff, standard, axes) * scale, result_type), *others
+    return cast(through_statistics(diff, standard, axes) * scale, result_type), *others
 
 
 @_normalization(OpKind.GroupNorm)
@@ -204,11 +195,11 @@ def batch_norm_backward(
     result_type: DType,
 ) -> tuple[Tensor, ...]:
     """The gradients for `src`, gamma and beta. With one output, the statistics are constants and gamma is 1."""
-    check_shapes("the gradient is of each element", src, diff_dst)
+    check_gradient(src, diff_dst)
     axis = channels_of(src, data_format)
     scale = inverse_deviation(along_axis(variance, src, axis, "the variance"), epsilon)
     standard, axes = (src - along_axis(mean, src, axis, "the mean")) * scale, reductions.other_axes(src, axis)
     if output_count == 1 or gamma is None:
         return (cast(diff_dst * scale, result_type),)
-    diff_src = _through_statistics(diff_dst, standard, axes) * (scale * along_axis(gamma, src, axis, "gamma"))
+    diff_src = through_statistics(diff_dst, standard, axes) * (scale * along_axis(gamma, src, axis, "gamma"))
     return cast(diff_src, result_type), *_affine_gradients(diff_dst, standard, axes, gamma.shape)

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Literal
 
 from graphkiln.types import DataType, OpKind
-from graphkiln_kernels.ir import storage
 from graphkiln_kernels.ir.scalars import F32, S32, S64, DType
 
 from ..library import activations
 from ..library import arithmetic as math
-from ..library.conversions import saturating_cast
+from ..library.conversions import to_integers
 from ..library.tensor import Tensor, broadcast_shapes
 from ..library.views import along_axis, broadcast_to, unsqueeze
 from ..schema import Types
@@ -130,11 +129,7 @@ def _mixed(kind: OpKind, meaning: str, function: Callable[[Tensor, Tensor], Tens
         _check_broadcast(auto_broadcast, src_0, src_1)
         common = F32 if F32 in (src_0.dtype, src_1.dtype) else S64
         result = function(math.cast(src_0, common), math.cast(src_1, common))
-        if result_type != S32:
-            return math.cast(result, result_type)
-        return (
-            saturating_cast(result, S32) if common == F32 else math.cast(math.clamp(result, *storage.limits(S32)), S32)
-        )
+        return to_integers(result, S32) if result_type == S32 else math.cast(result, result_type)
 
     mixed.__doc__ = f"{meaning} Each port has a type of its own."
     op(kind, types, results=types, src_1=types)(mixed)

@@ -16,7 +16,7 @@ unary("Mish", 18, FLOATS, "`x * tanh(softplus(x))`.", activations.mish)
 unary("Relu", 6, NUMBERS, "`max(x, 0)`.", math.relu)
 unary("Sigmoid", 6, FLOATS, "`1 / (1 + exp(-x))`.", math.sigmoid)
 unary("Softplus", 1, FLOATS, "`log(1 + exp(x))`.", activations.softplus)
-unary("Softsign", 1, FLOATS, "`x / (1 + abs(x))`.", lambda x: x / (1 + math.absolute(x)))
+unary("Softsign", 1, FLOATS, "`x / (1 + abs(x))`.", activations.softsign)
 
 
 @op("Gelu", FLOATS, since=20)
@@ -40,7 +40,7 @@ def parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
 @op("ThresholdedRelu", FLOATS, since=10)
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """`x` above `alpha`, and zero elsewhere."""
-    return math.where(x > alpha, x, 0)
+    return activations.thresholded_relu(x, alpha)
 
 
 @op("Elu", FLOATS, since=6)

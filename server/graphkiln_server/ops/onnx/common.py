@@ -34,7 +34,7 @@ StashType: TypeAlias = Literal[1, 10, 11, 16]
 def op(
     name: str, types: Types = ANY, *, since: int = OLDEST_OPSET, outputs: int | range = 1, **port_types: Types
 ) -> Callable[[Function], Function]:
-    return register(("", name), types, port_types, outputs, since)
+    return register(("", name), types, port_types, outputs, since=since)
 
 
 def unary(name: str, since: int, types: Types, meaning: str, function: Callable[[Tensor], Tensor]) -> None:

@@ -2,12 +2,10 @@
 
 import math
 
-import numpy as np
-
 from graphkiln.errors import InvalidShape
 from graphkiln.types import MAX_RANK
 from graphkiln_kernels.ir import scalars, sizes
-from graphkiln_kernels.ir.scalars import DType
+from graphkiln_kernels.ir.scalars import F64
 from graphkiln_kernels.ir.sizes import Size
 
 from ..library import products
@@ -18,8 +16,6 @@ from ..library.reductions import total
 from ..library.tensor import Tensor, compute
 from ..library.views import concatenate, counting, move_axis, reshape, single, strided_slice, unsqueeze
 from .common import FLOATS, INDICES, Flag, op
-
-F64: DType = np.dtype(np.float64)
 
 
 def _size(x: Tensor, role: str) -> Size:

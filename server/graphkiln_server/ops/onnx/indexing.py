@@ -4,12 +4,12 @@ from typing import Literal, TypeAlias
 
 from graphkiln.errors import InvalidDataType, InvalidGraphOp, InvalidShape
 from graphkiln_kernels.ir import scalars
-from graphkiln_kernels.ir.scalars import BOOLEAN, S64, Fault, Operation, Scalar
-from graphkiln_kernels.ir.sizes import Index, Shape
+from graphkiln_kernels.ir.scalars import BOOLEAN, S64, Operation, Scalar
+from graphkiln_kernels.ir.sizes import Shape, Size
 
 from ..library import indexing, views
 from ..library.arithmetic import cast, modulo
-from ..library.context import current, require
+from ..library.context import require
 from ..library.operands import check_same_shape
 from ..library.tensor import Tensor, common_type, compute, full
 from ..library.views import spliced
@@ -91,15 +91,14 @@ def tensor_scatter(
     check_same_shape(starts, past_cache.shape[:1], "write_indices")
     if mode == "circular":
         starts = modulo(starts, views.from_sizes([room]))
-    fault = Fault(f"{current.get().label}: a write index puts the update outside the cache")
+    limit, fault = room if mode == "circular" else room - length + 1, "a write index puts the update outside the cache"
 
     def element(position: Shape) -> Scalar:
-        start = Index(room if mode == "circular" else room - length + 1)
-        step = position[axis] - start
-        if mode == "circular":
-            step = views.from_end(step, room)
-        chosen = views.padded_at(update, spliced(position, axis, step), past_cache.at(position))
-        return scalars.lookup(start, starts.at(position[:1]), chosen, fault)
+        def written_from(start: Size) -> Scalar:
+            step = views.from_end(position[axis] - start, room) if mode == "circular" else position[axis] - start
+            return views.padded_at(update, spliced(position, axis, step), past_cache.at(position))
+
+        return indexing.checked(starts.at(position[:1]), limit, fault, written_from)
 
     return compute(past_cache.shape, element)
 
@@ -111,12 +110,13 @@ def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: Flag = 1, 
         raise InvalidGraphOp("batch_axis and time_axis must differ")
     steps, lengths = x.shape[x.axis(time_axis)], cast(sequence_lens, S64)
     check_same_shape(lengths, [x.shape[x.axis(batch_axis)]], "sequence_lens")
-    fault = Fault(f"{current.get().label}: a sequence length is out of range for {x}")
+    fault = f"a sequence length is out of range for {x}"
 
     def element(position: Shape) -> Scalar:
-        length = Index(steps + 1)
-        mirror = length - 1 - position[time_axis]
-        chosen = scalars.inside([mirror], x.at(spliced(position, time_axis, mirror)), x.at(position))
-        return scalars.lookup(length, lengths.at([position[batch_axis]]), chosen, fault)
+        def reversed_up_to(length: Size) -> Scalar:
+            mirror = length - 1 - position[time_axis]
+            return scalars.inside([mirror], x.at(spliced(position, time_axis, mirror)), x.at(position))
+
+        return indexing.checked(lengths.at([position[batch_axis]]), steps + 1, fault, reversed_up_to)
 
     return compute(x.shape, element)

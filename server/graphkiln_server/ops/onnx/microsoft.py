@@ -3,19 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphkiln.errors import InvalidGraphOp, InvalidShape, Unimplemented
+from graphkiln.errors import InvalidGraphOp, Unimplemented
 from graphkiln_kernels.ir.scalars import S32, DType
 
 from ..library import arithmetic as math
 from ..library import products, reductions
 from ..library.activations import hard_sigmoid, leaky_relu
 from ..library.operands import check_rank
+from ..library.products import with_bias
 from ..library.tensor import Tensor, full
-from ..library.views import along_axis, broadcast_to, counting, gather, move_axis
+from ..library.views import broadcast_to, counting, gather, move_axis, swap_last_axes
 from ..schema import Function, Types, register
 from ..signatures import with_attributes_of
 from .common import FLOATS, INDICES, Flag, StashType, numbered_type, op, stashed
-from .network import conv, gemm, swap_last_axes
+from .network import conv, gemm
 from .normalization import layer_normalization
 
 
@@ -23,10 +24,6 @@ def microsoft_op(
     name: str, types: Types, *, outputs: int | range = 1, **port_types: Types
 ) -> Callable[[Function], Function]:
     return register(("com.microsoft", name), types, port_types, outputs)
-
-
-def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x + along_axis(bias, x, -1, "the bias") if bias else x
 
 
 @microsoft_op("Gelu", FLOATS)
@@ -38,13 +35,13 @@ def gelu(x: Tensor) -> Tensor:
 @microsoft_op("BiasGelu", FLOATS)
 def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
     """The GELU of `x + bias`."""
-    return gelu(_biased(x, bias))
+    return gelu(with_bias(x, bias, -1))
 
 
 @microsoft_op("FastGelu", FLOATS)
 def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     """The GELU of `x + bias`, approximated by tanh."""
-    return math.gelu(_biased(x, bias), by_tanh=True)
+    return math.gelu(with_bias(x, bias, -1), by_tanh=True)
 
 
 @microsoft_op("QuickGelu", FLOATS)
@@ -155,7 +152,7 @@ def skip_layer_normalization(
     result_type: DType,
 ) -> tuple[Tensor, ...]:
     """The layer norm of `x + bias + skip`; then the mean, the inverse deviation and that sum."""
-    whole = _biased(x, bias) + broadcast_to(skip, x.shape, "skip")
+    whole = with_bias(x, bias, -1) + broadcast_to(skip, x.shape, "skip")
     results = layer_normalization(whole, gamma, beta, epsilon=epsilon, result_type=result_type)
     return *results, math.cast(whole, result_type)
 
@@ -165,7 +162,7 @@ def skip_simplified_layer_normalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12, result_type: DType
 ) -> tuple[Tensor, ...]:
     """The RMS norm of `x + bias + skip`; then zeros for a mean, the inverse root mean square and that sum."""
-    whole = _biased(x, bias) + broadcast_to(skip, x.shape, "skip")
+    whole = with_bias(x, bias, -1) + broadcast_to(skip, x.shape, "skip")
     result, inverse = simplified_layer_normalization(whole, gamma, epsilon=epsilon, result_type=result_type)
     return result, full(inverse.shape, 0, inverse.dtype), inverse, math.cast(whole, result_type)
 
@@ -196,13 +193,11 @@ def embed_layer_normalization(
     check_rank(input_ids, "input_ids", "batch", "tokens")
 
     def embedded(table: Tensor, ids: Tensor) -> Tensor:
-        if table.rank != 2:
-            raise InvalidShape(f"an embedding must be a matrix, but is {table}")
+        check_rank(table, "an embedding", "ids", "features")
         return gather(table, broadcast_to(ids, input_ids.shape, "a tensor of ids"), 0)
 
-    whole = embedded(word_embedding, input_ids) + embedded(
-        position_embedding, position_ids or counting(input_ids.shape[1])
-    )
+    positions = position_ids or counting(input_ids.shape[1])
+    whole = embedded(word_embedding, input_ids) + embedded(position_embedding, positions)
     if segment_ids and segment_embedding:
         whole += embedded(segment_embedding, segment_ids)
     ones = broadcast_to(mask, input_ids.shape, "the mask").equals(1) if mask else full(input_ids.shape, 0, S32)

@@ -20,8 +20,9 @@ from ..library.attention import (
 )
 from ..library.context import decide, require, same_size
 from ..library.operands import check_rank, number
+from ..library.products import with_bias
 from ..library.tensor import Tensor, full
-from ..library.views import concatenate, counting, reshape, single, split, squeeze, transpose, unsqueeze
+from ..library.views import counting, reshape, single, split, squeeze, transpose, unsqueeze
 from ..schema import Count, Steps
 from . import attention as standard
 from .common import FLOATS, INDICES, Flag
@@ -154,7 +155,7 @@ def attention(
     if len(qkv_hidden_sizes) not in (0, 3):
         raise InvalidGraphOp(f"attribute qkv_hidden_sizes must have 3 entries, but is {list(qkv_hidden_sizes)}")
     projected = products.matmul(x, weights)
-    projected = projected + views.along_axis(bias, projected, -1, "the bias") if bias else projected
+    projected = with_bias(projected, bias, -1)
     query, key, value = split(projected, -1, qkv_hidden_sizes or [sizes.divide(weights.shape[1], 3)] * 3)
     past_key, past_value = (squeeze(half, [0]) for half in split(past, 0, [1, 1])) if past else (None, None)
     result, *present = multi_head_attention(
@@ -172,7 +173,7 @@ def attention(
         unidirectional=unidirectional,
         output_count=3,
     )
-    return (result, concatenate([unsqueeze(half, [0]) for half in present], 0)) if output_count > 1 else (result,)
+    return (result, views.stack(present)) if output_count > 1 else (result,)
 
 
 def _table_rows(position_ids: Tensor, positions: Tensor, total: Size) -> Tensor:

@@ -10,6 +10,7 @@ from graphkiln_kernels.ir.scalars import F32, S32, U8, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Shape, Size
 
 from ..library import products, reductions, views
+from ..library.products import with_bias
 from ..library.quantization import dequantize
 from ..library.tensor import Tensor, compute
 from ..schema import Count
@@ -71,7 +72,7 @@ def matmul_of_narrow_weights(
         return scalars.apply(Operation.MULTIPLY, value, factors.at([column, block]))
 
     result = products.matmul(a, compute([K, N], weight))
-    return result + views.broadcast_to(bias, result.shape, "the bias") if bias else result
+    return with_bias(result, bias)
 
 
 @microsoft_op("MatMulIntegerToFloat", BYTES, a_scale=SCALES, b_scale=SCALES, bias=SCALES)
@@ -86,7 +87,7 @@ def matmul_integer_to_float(
 ) -> Tensor:
     """The product of two quantised matrices, plus a bias, as floats."""
     result = products.matmul(dequantize(a, a_scale, a_zero, ROWS), dequantize(b, b_scale, b_zero, COLUMNS))
-    return result + views.broadcast_to(bias, result.shape, "the bias") if bias else result
+    return with_bias(result, bias)
 
 
 @microsoft_op("DynamicQuantizeMatMul", [DataType.f32], b=BYTES, b_zero=BYTES)

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from graphkiln.errors import InvalidShape
 from graphkiln_kernels.ir import sizes
+from graphkiln_kernels.ir.scalars import F64
 from graphkiln_kernels.ir.sizes import Size
 
 from ..library import products, windows
 from ..library.arithmetic import cast
 from ..library.context import require, same_size
 from ..library.einsum import einsum
+from ..library.products import with_bias
 from ..library.tensor import Tensor, common_type, full
 from ..library.transposed import overlap_add, transposed_convolution
-from ..library.views import along_axis, broadcast_to, move_axis, reshape
+from ..library.views import broadcast_to, reshape, swap_last_axes
 from ..library.windows import Slide
 from ..schema import Count, Pads, Steps
 from .common import FLOATS, INDICES, NUMBERS, Flag, op
@@ -50,12 +50,8 @@ def gemm(
     common_type(*(term for _, term in terms))
     if result.dtype.kind != "f" and not all(factor.is_integer() and 0 <= factor < 2**31 for factor, _ in terms):
         # Integers take other factors in floating point, and are rounded towards zero once.
-        terms = [(factor, cast(term, np.dtype(np.float64))) for factor, term in terms]
+        terms = [(factor, cast(term, F64)) for factor, term in terms]
     return cast(functools.reduce(Tensor.__add__, (term * factor for factor, term in terms)), result.dtype)
-
-
-def swap_last_axes(x: Tensor) -> Tensor:
-    return move_axis(x, -1, -2) if x.rank > 1 else x
 
 
 @op("Einsum", NUMBERS, since=12)
@@ -96,7 +92,7 @@ def conv(
     """A grouped, strided and dilated cross-correlation, plus one bias for each output channel."""
     window = window_of(x, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     result = products.convolution(x, w, window, group)
-    return result + along_axis(b, result, 1, "the bias") if b else result
+    return with_bias(result, b, 1)
 
 
 @op("ConvTranspose", FLOATS, since=1)

@@ -9,6 +9,7 @@ from graphkiln_kernels.ir.sizes import Index, Shape
 
 from ..library import reductions, views
 from ..library.arithmetic import absolute, cast, power, where
+from ..library.products import with_bias
 from ..library.tensor import MAX_ELEMENTS, Tensor, compute
 from ..schema import Count
 from .common import ANY, FLOATS, Flag, StashType, numbered_type, op, stashed
@@ -28,7 +29,7 @@ def layer_normalization(
     """`x` standardised over its trailing axes, scaled and shifted; then the mean and the inverse deviation."""
     result, mean, variance = reductions.standardize(stashed(x, stash_type), range(x.axis(axis), x.rank), epsilon)
     result = cast(result, x.dtype) * views.broadcast_to(scale, x.shape, "the scale")
-    result = result + views.broadcast_to(bias, x.shape, "the bias") if bias else result
+    result = with_bias(result, bias)
     statistics = mean, reductions.inverse_deviation(variance, epsilon)
     result = result if result_type is None else cast(result, result_type)
     return result, *(cast(statistic, numbered_type(stash_type)) for statistic in statistics)

@@ -113,8 +113,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 
 def _norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
-    whole = add_up(math.power(math.absolute(x), p))
-    return math.sqrt(whole) if p == 2 else math.power(whole, 1 / p)
+    return math.root(add_up(math.power(math.absolute(x), p)), p)
 
 
 @op("LpPool", FLOATS, since=2)

@@ -64,9 +64,8 @@ def dequantize_linear(
 ) -> Tensor:
     """`(x - zero_point) * scale`."""
     values = dequantize(x, scale, zero_point, Granularity(axis, block_size))
-    return cast(
-        values, numbered_type(output_dtype) if output_dtype else result_type if result_type.itemsize > 1 else F32
-    )
+    default = result_type if result_type.itemsize > 1 else F32
+    return cast(values, numbered_type(output_dtype) if output_dtype else default)
 
 
 @op("DynamicQuantizeLinear", [DataType.f32], outputs=3)

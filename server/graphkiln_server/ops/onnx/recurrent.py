@@ -10,6 +10,7 @@ from graphkiln_kernels.ir.scalars import S64
 
 from ..library import arithmetic as math
 from ..library import cells, views
+from ..library.activations import elu, hard_sigmoid, leaky_relu, softplus, softsign, thresholded_relu
 from ..library.cells import Activation
 from ..library.operands import shaped
 from ..library.products import matmul
@@ -27,13 +28,13 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "tanh": (math.tanh, ()),
     "sigmoid": (math.sigmoid, ()),
     "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
-    "leakyrelu": (lambda x, alpha: math.where(x < 0, alpha * x, x), (0.01,)),
-    "thresholdedrelu": (lambda x, alpha: math.where(x > alpha, x, 0), (1.0,)),
+    "leakyrelu": (leaky_relu, (0.01,)),
+    "thresholdedrelu": (thresholded_relu, (1.0,)),
     "scaledtanh": (lambda x, alpha, beta: alpha * math.tanh(beta * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda x, alpha, beta: math.clamp(alpha * x + beta, 0, 1), (0.2, 0.5)),
-    "elu": (lambda x, alpha: math.where(x < 0, alpha * math.expm1(x), x), (1.0,)),
-    "softsign": (lambda x: x / (1 + math.absolute(x)), ()),
-    "softplus": (lambda x: math.relu(x) + math.log1p(math.exp(-math.absolute(x))), ()),
+    "hardsigmoid": (hard_sigmoid, (0.2, 0.5)),
+    "elu": (elu, (1.0,)),
+    "softsign": (softsign, ()),
+    "softplus": (softplus, ()),
 }
 
 

@@ -1,6 +1,6 @@
 """Operators that read an image at coordinates that are data."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from graphkiln.errors import InvalidShape, Unimplemented
 from graphkiln_kernels.ir import sizes
@@ -11,11 +11,13 @@ from ..library import arithmetic as math
 from ..library import products, reductions
 from ..library.context import same_size
 from ..library.operands import check_rank, number
+from ..library.products import with_bias
 from ..library.resize import LINEAR, cubic
 from ..library.sampling import Tap, blend, held_inside, taps_around
 from ..library.tensor import Tensor, common_type, full
-from ..library.views import along_axis, broadcast_to, concatenate, counting, move_axis, reshape, split, unsqueeze
+from ..library.views import broadcast_to, concatenate, counting, move_axis, reshape, split, unsqueeze
 from ..schema import Count, Pads, Steps
+from ..signatures import with_attributes_of
 from .common import FLOATS, INDICES, NUMBERS, Flag, op
 from .network import kernel_of, window_of
 
@@ -75,29 +77,27 @@ def grid_sample(
     return math.cast(move_axis(result, -1, 1), x.dtype)
 
 
-@op("RoiAlign", FLOATS, since=16, batch_indices=INDICES)
-def roi_align(
+def _pooled_regions(
     x: Tensor,
     rois: Tensor,
     batch_indices: Tensor,
+    centered: bool,
     *,
-    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
     mode: Literal["avg", "max"] = "avg",
     output_height: Count = 1,
     output_width: Count = 1,
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    """Each region cut into bins, which pool a grid of samples. By default the samples are about a cell apart."""
     check_rank(x, "the input", "batch", "channels", "height", "width")
     check_rank(rois, "rois", "regions", "4")
-    dtype, centred = common_type(x, rois), coordinate_transformation_mode == "half_pixel"
+    dtype = common_type(x, rois)
     # The axes are the region, the bin's row and column, the sample's row and column, and the channel.
     images = unsqueeze(broadcast_to(math.cast(batch_indices, S64), rois.shape[:1], "batch_indices"), range(1, 6))
-    left, top, right, bottom = split(unsqueeze(rois, range(1, 5)) * spatial_scale - 0.5 * centred, -1, [1] * 4)
+    left, top, right, bottom = split(unsqueeze(rois, range(1, 5)) * spatial_scale - 0.5 * centered, -1, [1] * 4)
     taps, counts = [], []
     for axis, (start, end, bins) in enumerate([(top, bottom, output_height), (left, right, output_width)]):
-        extent, length = x.shape[2 + axis], (end - start if centred else math.maximum(end - start, 1)) / bins
+        extent, length = x.shape[2 + axis], (end - start if centered else math.maximum(end - start, 1)) / bins
         count, most = (full([], sampling_ratio, dtype), sampling_ratio) if sampling_ratio > 0 else _samples(length)
         bin_, sample = (math.cast(_counting_along(axis + first, n, 6), dtype) for first, n in ((1, bins), (3, most)))
         place = start + bin_ * length + (sample + 0.5) * length / count
@@ -108,9 +108,8 @@ def roi_align(
     (rows, in_rows), (columns, in_columns) = counts
     samples = blend(x, images, counting(x.shape[1]), taps, Tensor.__add__ if mode == "avg" else math.maximum)
     if mode == "avg":
-        pooled = reductions.total(math.where(in_rows & in_columns, samples, 0), [3, 4]) / math.maximum(
-            rows * columns, 1
-        )
+        sums = reductions.total(math.where(in_rows & in_columns, samples, 0), [3, 4])
+        pooled = sums / math.maximum(rows * columns, 1)
     else:
         pooled = reductions.reduce(Operation.MAXIMUM, math.where(in_rows & in_columns, samples, -float("inf")), [3, 4])
         pooled = math.where((rows > 0) & (columns > 0), pooled, 0)
@@ -125,29 +124,24 @@ def _samples(length: Tensor) -> tuple[Tensor, Size]:
 
 
 @op("RoiAlign", FLOATS, since=10, batch_indices=INDICES)
-def roi_align_without_offset(
+@with_attributes_of(_pooled_regions)
+def roi_align_without_offset(x: Tensor, rois: Tensor, batch_indices: Tensor, **attributes: Any) -> Tensor:
+    """RoiAlign with the mode `output_half_pixel`."""
+    return _pooled_regions(x, rois, batch_indices, centered=False, **attributes)
+
+
+@op("RoiAlign", FLOATS, since=16, batch_indices=INDICES)
+@with_attributes_of(_pooled_regions)
+def roi_align(
     x: Tensor,
     rois: Tensor,
     batch_indices: Tensor,
     *,
-    mode: Literal["avg", "max"] = "avg",
-    output_height: Count = 1,
-    output_width: Count = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
+    **attributes: Any,
 ) -> Tensor:
-    """RoiAlign with the mode `output_half_pixel`."""
-    return roi_align(
-        x,
-        rois,
-        batch_indices,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+    """Each region cut into bins, which pool a grid of samples. By default the samples are about a cell apart."""
+    return _pooled_regions(x, rois, batch_indices, coordinate_transformation_mode == "half_pixel", **attributes)
 
 
 @op("DeformConv", FLOATS, since=19)
@@ -193,4 +187,4 @@ def deformable_conv(
     weights = reshape(w, [*w.shape[:2], *[1] * len(steps), count])
     result = products.convolution(patches, weights, window_of(patches, weights.shape[2:], (), (), (), "NOTSET"), group)
     result = reshape(result, result.shape[:-1])
-    return result + along_axis(b, result, 1, "the bias") if b else result
+    return with_bias(result, b, 1)

@@ -13,7 +13,7 @@ from ..library import activations
 from ..library import arithmetic as math
 from ..library.tensor import Tensor, full
 from ..onednn import backward
-from ..onednn.common import check_shapes
+from ..onednn.common import check_gradient
 
 USES_DST = "_use_dst_for_bwd"
 
@@ -63,8 +63,8 @@ _BY_SOURCE = {
     "clip_v2": Eltwise(math.clamp, _open_clip_slope, _open_clip_slope),
     "elu": Eltwise(
         lambda x, alpha, _: activations.elu(x, alpha),
-        lambda x, alpha, _: math.where(x > 0, 1, alpha * math.exp(x)),
-        lambda y, alpha, _: math.where(y > 0, 1, y + alpha),
+        lambda x, alpha, _: activations.elu_slope(x, alpha, is_result=False),
+        lambda y, alpha, _: activations.elu_slope(y, alpha, is_result=True),
     ),
     "exp": _by_result(math.exp, lambda y: y),
     "gelu_erf": Eltwise(lambda x, *_: math.gelu(x, by_tanh=False), _slope_of(backward.gelu, mode="gelu_erf")),
@@ -75,7 +75,7 @@ _BY_SOURCE = {
     "hardswish": Eltwise(lambda x, alpha, beta: x * activations.hard_sigmoid(x, alpha, beta), _hard_swish_slope),
     "linear": Eltwise(lambda x, alpha, beta: alpha * x + beta, lambda x, alpha, _: alpha),
     "log": Eltwise(lambda x, *_: math.log(x), lambda x, *_: 1 / x),
-    "logistic": _by_result(math.sigmoid, lambda y: y * (1 - y)),
+    "logistic": _by_result(math.sigmoid, activations.sigmoid_slope),
     "mish": Eltwise(lambda x, *_: activations.mish(x), _slope_of(backward.mish)),
     "pow": Eltwise(
         lambda x, alpha, beta: alpha * math.power(x, beta),
@@ -88,10 +88,10 @@ _BY_SOURCE = {
     "soft_relu": Eltwise(
         lambda x, alpha, _: activations.softplus(alpha * x) / alpha, lambda x, alpha, _: math.sigmoid(alpha * x)
     ),
-    "sqrt": _by_result(math.sqrt, lambda y: 0.5 / y),
+    "sqrt": _by_result(math.sqrt, activations.sqrt_slope),
     "square": Eltwise(lambda x, *_: x * x, lambda x, *_: 2 * x),
     "swish": Eltwise(lambda x, alpha, _: x * math.sigmoid(alpha * x), _swish_slope),
-    "tanh": _by_result(math.tanh, lambda y: 1 - y * y),
+    "tanh": _by_result(math.tanh, activations.tanh_slope),
 }
 ELTWISE = {f"eltwise_{name}": each for name, each in _BY_SOURCE.items()}
 ELTWISE |= {
@@ -122,7 +122,7 @@ def eltwise_gradient(name: str, data: Tensor, diff: Tensor, alpha: float, beta: 
     """`data` is the forward input, or for the algorithms that use it the forward result."""
     if (slope := _checked(name, alpha, beta).slope) is None:
         raise InvalidArguments(f"{name} has no gradient")
-    check_shapes("the gradient is of each element", data, diff)
+    check_gradient(data, diff)
     # Where the function is flat the gradient is zero, even for a `diff` that is not finite.
     factor = slope(data, alpha, beta)
     return math.where(factor.equals(0), 0, diff * factor) if isinstance(factor, Tensor) else diff * factor

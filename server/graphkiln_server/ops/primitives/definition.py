@@ -20,7 +20,7 @@ from graphkiln.types import DataType
 from graphkiln_kernels.ir.scalars import U8
 
 from ..library.tensor import Tensor, full
-from ..schema import SCHEMAS, Function, Schema
+from ..schema import Function, Schema, register
 from .arguments import Arguments
 from .finishing import converted, with_post_ops
 from .storage import Storage, Value
@@ -139,8 +139,4 @@ def primitive(function: Function) -> Function:
 
 
 def named(name: str) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
-        SCHEMAS[PRIMITIVE_DOMAIN, name].append(Primitive(function, _TYPES, {}, range(0), name=name))
-        return function
-
-    return add
+    return register((PRIMITIVE_DOMAIN, name), _TYPES, {}, range(0), Primitive, name=name)

@@ -13,10 +13,11 @@ from graphkiln_kernels.ir import scalars, sizes, storage
 from graphkiln_kernels.ir.scalars import BOOLEAN, F32, S32, S64, DType
 
 from ..library import activations, products, views, windows
-from ..library.arithmetic import cast, clamp, where
+from ..library.arithmetic import cast, where
 from ..library.context import concrete
-from ..library.conversions import reinterpret, saturating_cast
+from ..library.conversions import reinterpret, to_integers
 from ..library.operands import check_rank, check_same_shape
+from ..library.products import with_bias
 from ..library.random import random_words
 from ..library.sparse import Sparse
 from ..library.tensor import Tensor, full
@@ -93,7 +94,7 @@ def _depthwise(x: Tensor, arguments: Arguments, stride: float, padding: float) -
     reaches = ((sizes.ceiling(slide.extent, step) - 1) * step + slide.span for slide in window)
     window = [dataclasses.replace(s, after=reach - s.extent - before) for s, reach in zip(window, reaches, strict=True)]
     result = products.convolution(x, views.squeeze(weights, [1]), window, max(concrete(weights.shape[0]), 1))
-    return result + views.along_axis(bias, result, 1, "a depthwise post-op's bias") if bias else result
+    return with_bias(result, bias, 1)
 
 
 def converted(value: Value, port: LogicalTensor, arguments: Arguments) -> Value:
@@ -117,9 +118,7 @@ def converted(value: Value, port: LogicalTensor, arguments: Arguments) -> Value:
         if storage.is_narrow(dtype) and arguments.peek(Arg.ATTR_ROUNDING_SEED):
             value = _rounded_at_random(cast(value, F32), dtype, _integer(arguments, Arg.ATTR_ROUNDING_SEED))
         return cast(value, dtype)
-    if storage.is_float(value.dtype):
-        return saturating_cast(value, dtype)
-    return cast(clamp(cast(value, S64), *storage.limits(dtype)), dtype)
+    return to_integers(value, dtype)
 
 
 def _rounded_at_random(x: Tensor, dtype: DType, seed: Tensor) -> Tensor:

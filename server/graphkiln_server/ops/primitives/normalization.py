@@ -13,7 +13,7 @@ from ..library import reductions, views
 from ..library.arithmetic import cast, relu, where
 from ..library.operands import shaped
 from ..library.tensor import Tensor, full
-from ..onednn.common import check_shapes
+from ..onednn.common import check_gradient
 from ..schema import AtLeast, Count
 from ..signatures import with_attributes_of
 from .arguments import Arguments
@@ -98,20 +98,17 @@ def _forward(src: Tensor, sharing: _Sharing, epsilon: float, flags: int, argumen
 def _backward(
     src: Tensor, diff: Tensor, sharing: _Sharing, epsilon: float, flags: int, arguments: Arguments
 ) -> Results:
-    check_shapes("the gradient is of each element", src, diff)
+    check_gradient(src, diff)
     if flags & _RELU:
         diff = where(arguments.workspace(U8, *src.shape) > 0, diff, 0)
     mean, variance = _given_statistics(sharing, flags, arguments)
-    inverse, (scale, _) = (
-        reductions.inverse_deviation(variance, epsilon),
-        _affine(src, sharing.channel_axis, flags, arguments),
-    )
+    inverse = reductions.inverse_deviation(variance, epsilon)
+    scale, _ = _affine(src, sharing.channel_axis, flags, arguments)
     standard = (views.reshape(src, sharing.shape) - mean) * inverse
-    left = scaled = views.reshape(diff * scale if scale else diff, sharing.shape)
-    # Statistics that were computed from the data take their shares of the gradient.
+    left = views.reshape(diff * scale if scale else diff, sharing.shape)
     if not flags & NormalizationFlags.use_global_stats:
-        left = scaled if flags & NormalizationFlags.rms_norm else scaled - reductions.mean(scaled, sharing.axes)
-        left -= standard * reductions.mean(scaled * standard, sharing.axes)
+        centered = not flags & NormalizationFlags.rms_norm
+        left = reductions.through_statistics(left, standard, sharing.axes, centered=centered)
     others = reductions.other_axes(src, sharing.channel_axis)
     affine = [reductions.total(x, others, keep=False) for x in (diff * views.reshape(standard, src.shape), diff)]
     results: dict[int, Tensor] = {

@@ -11,6 +11,7 @@ from ..library import products, reductions, views
 from ..library.arithmetic import cast
 from ..library.context import concrete
 from ..library.operands import check_rank, check_same_shape, shaped
+from ..library.products import with_bias
 from ..library.sparse import Sparse
 from ..library.tensor import Tensor, full
 from ..onednn import convolution as kinds
@@ -57,10 +58,6 @@ def _joined(weights: Tensor, rank: int, *, swapped: bool = False) -> Tensor:
     grouped = weights if weights.rank > rank else views.unsqueeze(weights, [0])
     grouped = views.move_axis(grouped, 2, 1) if swapped else grouped
     return views.reshape(grouped, [grouped.shape[0] * grouped.shape[1], *grouped.shape[2:]])
-
-
-def _with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x + views.along_axis(bias, x, 1, "the bias") if bias else x
 
 
 def _bias_gradient(diff_dst: Tensor) -> dict[int, Tensor]:
@@ -118,7 +115,7 @@ def deconvolution_forward(
     geometry, joined = _geometry(src, weights, **attributes), _joined(weights, src.rank, swapped=True)
     if arguments.declared_shape(Arg.DST) is None:
         return {Arg.DST: kinds.conv_transpose(src, joined, bias, weights_format="IOX", **geometry)}
-    return {Arg.DST: _with_bias(_spread(src, joined, arguments.like(Arg.DST), geometry), bias)}
+    return {Arg.DST: with_bias(_spread(src, joined, arguments.like(Arg.DST), geometry), bias, 1)}
 
 
 @primitive
@@ -150,7 +147,7 @@ def _rows(x: Tensor) -> Tensor:
 def inner_product_forward(src: Tensor, weights: Tensor, bias: Tensor | None = None) -> Results:
     """DST, which is each sample's product with each of the weights `[outputs, ...]`."""
     weights = shaped(weights, "the weights", *weights.shape[:1], *src.shape[1:])
-    return {Arg.DST: _with_bias(products.matmul(_rows(src), views.transpose(_rows(weights), [1, 0])), bias)}
+    return {Arg.DST: with_bias(products.matmul(_rows(src), views.transpose(_rows(weights), [1, 0])), bias, 1)}
 
 
 @primitive
@@ -187,10 +184,7 @@ def matmul(
     else:
         raise Unimplemented("only one operand may be sparse")
     row_sums = src.times(full([src.shape[1], 1], 1, F32)) if isinstance(src, Sparse) else reductions.total(src, [-1])
-    return {
-        Arg.DST: result + views.broadcast_to(bias, result.shape, "the bias") if bias else result,
-        Arg.REDUCE: row_sums,
-    }
+    return {Arg.DST: with_bias(result, bias), Arg.REDUCE: row_sums}
 
 
 def _with_precomputed_sums(src: Tensor, arguments: Arguments) -> Tensor:

@@ -7,7 +7,7 @@ from graphkiln.errors import InvalidArguments, InvalidShape
 from graphkiln_kernels.ir.scalars import Operation
 
 from ..library import reductions
-from ..library.arithmetic import absolute, maximum, power, sqrt
+from ..library.arithmetic import absolute, maximum, power, root
 from ..library.tensor import Tensor
 from ..onednn import backward
 from .arguments import Arguments
@@ -62,4 +62,4 @@ def reduction(src: Tensor, *, algorithm: Reduction, p: float = 2.0, eps: float =
         raise InvalidArguments(f"p must be at least 1, but is {p}")
     total = reductions.total(power(absolute(src), p), axes)
     total = maximum(total, eps) if algorithm.endswith("max") else total + eps
-    return {Arg.DST: total if "power_p" in algorithm else sqrt(total) if p == 2 else power(total, 1 / p)}
+    return {Arg.DST: total if "power_p" in algorithm else root(total, p)}

@@ -16,7 +16,7 @@ from ..library.indexing import checked
 from ..library.tensor import Tensor, compute
 from ..library.windows import Slide
 from ..onednn import network, resize
-from ..onednn.common import check_shapes, check_steps
+from ..onednn.common import check_gradient, check_steps
 from ..schema import Count, Integers, Pads, Steps
 from ..signatures import with_attributes_of
 from .arguments import Arguments
@@ -112,7 +112,7 @@ def lrn_forward(src: Tensor, **attributes: Any) -> Results:
 @with_attributes_of(_Neighbours)
 def lrn_backward(src: Tensor, diff_dst: Tensor, *, arguments: Arguments, **attributes: Any) -> Results:
     """DIFF_SRC. The WORKSPACE is optional, and saves work."""
-    check_shapes("the gradient is of each element", src, diff_dst)
+    check_gradient(src, diff_dst)
     neighbours = _Neighbours(**attributes)
     base = arguments.workspace(F32, *src.shape) if arguments.peek(Arg.WORKSPACE) else neighbours.base(src)
     direct = diff_dst * power(base, -neighbours.beta)
