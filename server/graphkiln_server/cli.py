@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import os
+import queue
 import resource
 import signal
 import sys
@@ -86,17 +87,20 @@ def _run(settings: Settings, limits: Limits, models: Sequence[str], parent: int 
         server.add_observers()
         if models:
             _load(models, settings, registry)
-        stop, hurry = threading.Event(), threading.Event()
-        _on_signals(lambda: (hurry if stop.is_set() else stop).set())
+        signals: queue.SimpleQueue[None] = queue.SimpleQueue()  # Unlike an event, it is safe in a signal's handler.
+        _on_signals(lambda: signals.put(None))
         print(f"graphkiln is listening on {server.start()}", flush=True)
         for purpose, address in server.other_addresses.items():
             print(f"graphkiln serves {purpose} on {address}", flush=True)
         registry.warm_up()
         gc.freeze()
         # Asking works however the parent dies, and whichever of its threads or children remain.
-        while not stop.wait(PARENT_POLL_SECONDS if parent else None) and os.getppid() == parent:
-            pass
-        server.drain(hurry.is_set)
+        while parent in (None, os.getppid()):
+            # A signal that reaches another thread is handled only once this one wakes.
+            with contextlib.suppress(queue.Empty):
+                signals.get(timeout=PARENT_POLL_SECONDS)
+                break
+        server.drain(lambda: not signals.empty())
 
 
 def _target(name: str | None) -> Target:
