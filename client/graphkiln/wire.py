@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import math
 import numbers
+import os
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,6 +23,7 @@ SERVICE = "graphkiln.v1.GraphService"
 CHUNK_BYTES = 1 << 20
 # The compiler sees the data of constants up to this size, which covers shapes, axes and zero points.
 SMALL_CONSTANT_BYTES = 8 << 10
+HASHED_BYTES_FOR_A_THREAD = 32 << 20
 MAX_MESSAGE_BYTES = 64 << 20
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -209,18 +212,34 @@ def encode_graph(graph: Graph) -> messages.Graph:
 
 def add_constants(message: messages.Graph, graph: Graph) -> dict[bytes, NDArray[Any]]:
     """The small ones as data, and the others by their SHA-256. Returns those others."""
-    large = {}
+    digests = _digests({port: array for port, array in graph.constants.items() if array.nbytes > SMALL_CONSTANT_BYTES})
     for port, array in sorted(graph.constants.items()):
-        if array.nbytes <= SMALL_CONSTANT_BYTES:
-            message.constants.append(encode_array(array, port))
-            continue
-        digest = hashlib.sha256()
-        for chunk in chunks(array):
-            digest.update(chunk)
-        message.constants.append(header(array, port))
-        message.constants[-1].sha256 = digest.digest()
-        large[digest.digest()] = array
-    return large
+        message.constants.append(header(array, port) if port in digests else encode_array(array, port))
+        if port in digests:
+            message.constants[-1].sha256 = digests[port]
+    return {digest: graph.constants[port] for port, digest in digests.items()}
+
+
+def _digests(arrays: dict[int, NDArray[Any]]) -> dict[int, bytes]:
+    """Hashing is most of the wait for a model that a server has cached, and it releases the GIL."""
+    digests, waiting = dict.fromkeys(arrays, b""), iter(sorted(arrays, key=lambda port: -arrays[port].nbytes))
+
+    def work() -> None:
+        for port in waiting:
+            digest = hashlib.sha256()
+            for chunk in chunks(arrays[port]):
+                digest.update(chunk)
+            digests[port] = digest.digest()
+
+    # Not an executor, which refuses work from a thread that outlives the main one.
+    count = min(sum(array.nbytes for array in arrays.values()) // HASHED_BYTES_FOR_A_THREAD, os.cpu_count() or 1)
+    helpers = [threading.Thread(target=work) for _ in range(count - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    return digests
 
 
 def decode_graph(message: messages.Graph) -> Graph:

@@ -7,6 +7,7 @@ code that the server will run, so it must belong to this user and be closed to o
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import os
 import pickle
@@ -15,6 +16,7 @@ import struct
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 SUFFIX, UNFINISHED = ".kiln", "unfinished-"
 # An unfinished write that is this old was left by a server that was killed.
 ABANDONED_SECONDS = 600
+READERS, READ_BYTES = 4, 16 << 20
 _HEADER = struct.Struct("<16s16sQ")  # The checksums of the pickle and of the buffers, and the pickle's length.
 
 
@@ -52,8 +55,7 @@ class DiskCache:
                 if found := _description(file, path):
                     value, counts, buffers_sum = found
                     buffers = map_together(counts, "cached weights")
-                    for buffer in buffers:
-                        file.readinto(buffer.bytes.data)
+                    _fill(buffers, file)
                     if _checksum(buffers) == buffers_sum:
                         with contextlib.suppress(OSError):
                             path.touch()
@@ -118,6 +120,14 @@ def _description(file: IO[bytes], path: Path) -> tuple[Any, list[int], bytes] | 
         return None
     value, counts = pickle.loads(description)
     return value, counts, buffers_sum
+
+
+def _fill(buffers: Sequence[Buffer], file: IO[bytes]) -> None:
+    """On several threads, as most of the time goes on the first touch of each page. The checksum shows a short read."""
+    parts = [x.bytes[start : start + READ_BYTES] for x in buffers for start in range(0, x.size, READ_BYTES)]
+    offsets = itertools.accumulate(map(len, parts), initial=file.tell())
+    with ThreadPoolExecutor(READERS) as threads:
+        list(threads.map(lambda part, offset: os.preadv(file.fileno(), [part], offset), parts, offsets))
 
 
 def _checksum(buffers: Sequence[Buffer]) -> bytes:
