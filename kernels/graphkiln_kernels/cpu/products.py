@@ -25,6 +25,8 @@ from .values import Pointer, Value, at_most, select
 
 # So many pay for each thread fetching all of the weights.
 ROWS_FOR_A_THREAD = 48
+# Blocks are cut into about so many for the sake of balance, or more if threads would otherwise idle.
+FINEST_CUT = 3
 
 
 def dot_of(product: Contraction) -> Dot:
@@ -187,7 +189,9 @@ class Share:
         plenty = 0 if batch else sizes.divide(rows, ROWS_FOR_A_THREAD * TEAM_SIZE)
         multiple = 1 + (TEAM_SIZE - 1) * sizes.minimum(sizes.remainder(others, TEAM_SIZE) + plenty, 1)
         fewest = sizes.ceiling(rows, tallest)
-        blocks = sizes.minimum(sizes.round_up(fewest, multiple), sizes.ceiling(rows, tile_rows))
+        # In a large team that would leave slivers. Fewer blocks do, if they nearly fill a whole number of rounds.
+        filling = sizes.divide(sizes.round_up(FINEST_CUT * fewest * others, TEAM_SIZE), sizes.maximum(others, 1))
+        blocks = sizes.minimum(sizes.minimum(sizes.round_up(fewest, multiple), filling), sizes.ceiling(rows, tile_rows))
         block, panel = Index(blocks), Index(panels)
         scope = kernel.scope.bind_all([*batch, block, panel], kernel.unit)
         first, last = (scope.size(number * rows) // scope.size(blocks) for number in (block, block + 1))
