@@ -1,6 +1,5 @@
 import functools
 import os
-import sys
 
 import hypothesis
 import numpy as np
@@ -8,9 +7,9 @@ import pytest
 
 import graphkiln as gk
 from graphkiln import ops
-from graphkiln_kernels.cpu.target import TARGETS, runnable_targets
+from graphkiln_kernels.cpu.target import TARGETS
 from simulator import simulating
-from support import FENCED, serving
+from support import FENCED, python_for, serving
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
@@ -67,8 +66,7 @@ def each_target(request):
     if request.config.option.engine != "cpu":
         yield request.getfixturevalue("client")
         return
-    emulated = request.config.option.arm_python if request.param.startswith("neon") else None
-    if not (python := sys.executable if request.param in runnable_targets() else emulated):
+    if not (python := python_for(request.param, request.config)):
         pytest.skip(f"this CPU cannot run {request.param}")
     with (
         serving("--target", request.param, "--threads", 3, program=FENCED, python=python) as (address, _),

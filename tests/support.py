@@ -15,6 +15,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 import graphkiln as gk
+from graphkiln_kernels.cpu.target import runnable_targets
 
 SERVE, FENCED = ["-m", "graphkiln", "serve"], [Path(__file__).with_name("fenced.py")]
 
@@ -28,6 +29,12 @@ def serving(*flags, listen="127.0.0.1:0", environment=None, program=SERVE, pytho
             yield process.stdout.readline().split()[-1], process
         finally:
             process.terminate()
+
+
+def python_for(target, config):
+    """One whose server can run the target, if there is any."""
+    emulated = config.option.arm_python if target.startswith("neon") else None
+    return sys.executable if target in runnable_targets() else emulated
 
 
 def eventually(condition, seconds=20):

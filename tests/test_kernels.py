@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphkiln as gk
-from support import Builder, assert_close, convolve, run_op, serving, softmax, windows_of
+from support import Builder, assert_close, convolve, python_for, run_op, serving, softmax, windows_of
 
 
 def templates(builder):
@@ -182,7 +182,8 @@ def test_functions_are_within_a_few_roundings_everywhere(each_target, operator):
 
 
 @pytest.mark.cpu_only
-def test_results_have_the_same_bits_on_one_thread_and_on_several(each_target, random):
+def test_results_have_the_same_bits_on_one_thread_and_on_several(each_target, random, pytestconfig):
+    target = each_target.describe().target
     block = residual_convolution(random(2, 21, 18, 37), random(3, 3, 37, 70), random(2, 21, 18, 70), 1)
     heads = attention(random, 13, 75)
     arrays = random(2, 3, 50, 13), random(2, 3, 67, 13), random(2, 3, 67, 75), random(2, 1, 50, 67)
@@ -191,7 +192,7 @@ def test_results_have_the_same_bits_on_one_thread_and_on_several(each_target, ra
     sums.op("ReduceSum", sums.op("MatMul", random(401, 3000), random(3000, 130)), axes=[0, 1])
 
     with (
-        serving("--target", each_target.describe().target, "--threads", 1) as (address, _),
+        serving("--target", target, "--threads", 1, python=python_for(target, pytestconfig)) as (address, _),
         gk.connect(address) as alone,
     ):
         for builder in (block, heads, sums):
