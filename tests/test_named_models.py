@@ -12,9 +12,14 @@ import pytest
 
 import graphkiln as gk
 from edge_support import WEIGHTS, X, counts, other_address, save_layer
+from graphkiln import wire
+from loads import RawSession, watched
 from support import assert_close, eventually, onnx_model, serving
 
 EXPECTED = X.astype(np.float64) @ WEIGHTS
+BRANCHES = """(float[n, 64] x, bool first) => (y) {
+    y = If(first) <then_branch = t () => (p) { p = MatMul(x, a) }, else_branch = f () => (q) { q = MatMul(x, b) }>
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +30,7 @@ def folder(tmp_path_factory):
     save_layer(folder / "triton/10/model.onnx", 10)
     save_layer(folder / "external/model.onnx", save_as_external_data=True, location="weights")
     (folder / "notes.txt").write_text("not a model")
-    text = """(float[n, 64] x, bool first) => (y) {
-        y = If(first) <then_branch = t () => (p) { p = MatMul(x, a) }, else_branch = f () => (q) { q = MatMul(x, b) }>
-    }"""
-    onnx.save(onnx_model(text, a=WEIGHTS, b=-WEIGHTS), folder / "branches.onnx")
+    onnx.save(onnx_model(BRANCHES, a=WEIGHTS, b=-WEIGHTS), folder / "branches.onnx")
     return folder
 
 
@@ -126,10 +128,33 @@ def test_a_variant_needs_neither_a_client_nor_the_file(client, folder):
         assert_close(client.model("branches").run({"x": X, "first": np.array(first)})["y"], sign * EXPECTED, terms=64)
 
 
-def test_client_compiles_can_be_turned_off(client, folder):
+def test_a_call_that_waits_for_a_variant_outlives_its_model(tmp_path):
+    onnx.save(onnx_model(BRANCHES, a=WEIGHTS, b=-WEIGHTS), file := tmp_path / "branches.onnx")
+    flags = ["--reload-seconds", 0.05, "--cache-dir", tmp_path / ".cache"]
+    with watched(tmp_path, *flags) as server, RawSession(server.address) as session:
+        model = session.call(query={"executable_id": "models/branches"}).query.compiled
+        inputs = map(wire.encode_array, (X, np.array(True)), (port.id for port in model.inputs))
+        for child in (compilers := server.process.children()):
+            child.suspend()
+        try:
+            session.send(1, execute={"executable_id": model.id, "inputs": list(inputs)})
+            assert session.call(describe={}).describe.models
+            file.unlink()
+            eventually(lambda: not session.call(describe={}).describe.models, 60)
+        finally:
+            for child in compilers:
+                child.resume()
+        assert_close(wire.decode_array(next(session.replies).execute.outputs[0]), EXPECTED, terms=64)
+
+
+def test_client_compiles_can_be_turned_off(server, client, folder, cache_folder):
     for call in (client.compile, client.partition):
         with pytest.raises(gk.PermissionDenied, match="--no-client-compiles"):
             call(gk.load(folder / "triton/2/model.onnx"))
+    # What clients once compiled may still be in the cache.
+    with RawSession(server[0]) as session:
+        replies = [session.call(query={"executable_id": file.stem}) for file in cache_folder.glob("*/*.kiln")]
+    assert {reply.error.reason for reply in replies} == {gk.NotFound.reason}
 
 
 def serve(*arguments):

@@ -1,16 +1,26 @@
 """TLS, tokens, and where a server may listen."""
 
+import hashlib
+from unittest import mock
+
 import grpc
+import psutil
 import pytest
 import trustme
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import graphkiln as gk
-from edge_support import channel_to, health_of, other_address
-from graphkiln.v1 import service_pb2
+from edge_support import WEIGHTS, channel_to, health_of, other_address
+from graphkiln.v1 import graph_pb2, service_pb2
+from graphkiln_kernels.cpu.target import runnable_targets
+from graphkiln_server.compiler import fold, pipeline
+from graphkiln_server.compiler.cpu import CpuBackend
 from graphkiln_server.probe import probe
 from graphkiln_server.service.kserve.messages import SERVICE as KSERVE
+from graphkiln_server.service.operations import _compile_request
 from graphkiln_server.service.security import Security
 from graphkiln_server.service.settings import Settings
+from loads import RawSession, compile_request, graph_of
 from support import eventually, serving
 
 
@@ -64,6 +74,53 @@ def test_every_call_but_health_needs_a_token_and_tokens_can_change(tmp_path):
         tokens.write_text("fourth")
         eventually(lambda: outcome(address, tls=tls, token="first") == gk.Unauthenticated)
         assert outcome(address, tls=tls, token="fourth") == "served"
+
+
+def test_a_stream_ends_with_its_token(tmp_path):
+    (tokens := tmp_path / "tokens").write_text("kept\nrevoked")
+    with (
+        serving("--token-file", tokens, "--drain-seconds", 0) as (address, _),
+        gk.connect(address, token="kept") as kept,
+        gk.connect(address, token="revoked") as revoked,
+    ):
+        tensor = kept.upload(WEIGHTS)
+        tokens.write_text("kept")
+
+        def is_refused():
+            try:
+                revoked.describe()
+            except gk.Unauthenticated:
+                return True
+            return False
+
+        eventually(is_refused)
+        assert (tensor.numpy() == WEIGHTS).all()
+
+
+def test_watching_health_leaves_no_name_behind():
+    with serving("--token", "secret") as (address, process), channel_to(address) as channel:
+        memory, watch = psutil.Process(process.pid).memory_info, health_pb2_grpc.HealthStub(channel).Watch
+        before = memory().rss
+        for number in range(64):
+            replies = watch(health_pb2.HealthCheckRequest(service=f"{number:{4 << 20}}"), timeout=60)
+            assert (reply := next(replies)).status == reply.SERVICE_UNKNOWN
+            replies.cancel()
+        assert (reply := next(watch(health_pb2.HealthCheckRequest(), timeout=60))).status == reply.SERVING
+        eventually(lambda: memory().rss - before < 192 << 20)
+
+
+def test_no_upload_takes_the_name_of_packed_weights(address):
+    graph = graph_of("(float[n, 64] x) => (y) { y = MatMul(x, w) }", w=WEIGHTS[:8, :8].repeat(8, 0))
+    with RawSession(address) as session:
+        session.execution(graph)
+        backend = CpuBackend(runnable_targets()[session.call(describe={}).describe.target])
+        with mock.patch.object(fold, "hashlib", wraps=hashlib) as hashes:
+            pipeline.compile_request(_compile_request(compile_request(graph)), backend)
+        [recipe] = hashes.method_calls[0].args
+
+        header = graph_pb2.Tensor(data_type=gk.DataType.u8.number, dims=[len(recipe)])
+        handle = session.call(upload={"tensor": header, "constant": True, "chunk": recipe}).upload.tensor.handle
+        assert session.call(download={"handle": handle}).download.chunk == recipe
 
 
 def test_mutual_tls_admits_only_its_authority_and_certificates_are_renewed(tmp_path):

@@ -64,7 +64,8 @@ def fold_constants(program: Program, engine: str) -> Program:
         # The recipe names the content, so that equal weights are shared before they are computed.
         call = call_for(original)
         recipe = [f"{engine} {call.name}".encode(), *(digests[x] for x in call.arguments[1:] if isinstance(x, Tensor))]
-        digests[original] = hashlib.sha256(b"".join(recipe)).digest()
+        # Not SHA-256, by which a client's upload of the recipe itself would take the same name.
+        digests[original] = hashlib.sha3_256(b"".join(recipe)).digest()
         definitions[original] = with_operands(original, definitions)
         return Folded(
             dtype=tensor.dtype,

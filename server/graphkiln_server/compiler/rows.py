@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphkiln_kernels.ir import scalars, sizes
-from graphkiln_kernels.ir.ordering import Prefix, Scatter, Sort
+from graphkiln_kernels.ir.ordering import Prefix, Sort
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import Load
 from graphkiln_kernels.ir.sizes import Index, Size, Symbol
@@ -58,9 +58,9 @@ class _Proof:
                 return False
             self.parts[tensor] = parts
             if tensor.expressions:
-                if (indices := _indices_along(tensor, parts.axis)) is None:
+                if (along := _index_along(tensor, parts.axis)) is None:
                     return False
-                values |= dict.fromkeys(indices, _ROW * parts.length + Index(parts.length).position)
+                values[along] = _ROW * parts.length + Index(parts.length).position
 
         def is_alike(size: Size) -> bool:
             return _is_alike_in_all_rows(sizes.substitute(size, values))
@@ -77,15 +77,13 @@ class _Proof:
         return all(is_alike(index.extent) for index in loops if index not in values)
 
 
-def _indices_along(tensor: Tensor, axis: int) -> list[Index] | None:
-    """The loops that run along an axis. None if the primitive itself relates its elements along that one."""
+def _index_along(tensor: Tensor, axis: int) -> Index | None:
+    """The loop that runs along an axis. None if the primitive itself may relate its elements along that one."""
     match tensor:
         case Map() | Contraction() if type(tensor) in (Map, Contraction):
-            return [tensor.indices[axis]]
+            return tensor.indices[axis]
         case Prefix() if axis != tensor.axis:
-            return [tensor.indices[axis]]
+            return tensor.indices[axis]
         case Sort() if axis != tensor.rank - 1:
-            return [tensor.indices[axis]]
-        case Scatter() if axis != tensor.axis and tensor.steps[axis].extent == tensor.shape[axis]:
-            return [tensor.indices[axis], tensor.steps[axis]]
+            return tensor.indices[axis]
     return None

@@ -35,7 +35,7 @@ def run_batched(
             if len(batch) == 1:
                 return variant.run(member.inputs, sizing, member.cancellation)
             # Whatever went wrong, running alone puts the blame where it belongs.
-            with contextlib.suppress(Error):
+            with contextlib.suppress(Error, MemoryError):
                 outputs = _run_together(variant, batch) or outputs
                 counts.update(batched_calls=len(batch) * bool(outputs[0]))
         finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections.abc import Sequence
 
@@ -15,8 +16,10 @@ PREFIX = "models/"
 
 class Model:
     def __init__(self, name: str, version: str, executable: Executable, constants: Sequence[Buffer]) -> None:
-        self.name, self.version, self.executable = name, version, executable
-        self._constants = constants  # A variant may need them, and there is no client to ask.
+        # A variant may need the constants, and there is no client to ask. So calls hold them through this copy,
+        # and the memory cache, which has the original, does not.
+        self.name, self.version, self.executable = name, version, copy.copy(executable)
+        self.executable.companions = (executable, *constants)
         # From the ports alone: replicas then agree on it, and new weights interrupt nobody.
         revision = hashlib.sha256(repr(executable.code.signature).encode()).hexdigest()[:16]
         self.id = f"{PREFIX}{name}@{revision}"

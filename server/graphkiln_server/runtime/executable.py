@@ -57,6 +57,7 @@ class Executable:
         self.variants: collections.deque[Executable] = collections.deque(maxlen=MOST_VARIANTS)
         # Those of later stages, of loops' bodies, and of this job with inputs donated.
         self.related: dict[tuple[bytes, frozenset[int]], Executable] = {}
+        self.companions: tuple[object, ...] = ()  # What must live as long as this does.
         self._watched = sorted({watch.port for watch in self.plan.watches})
         # Partial, and not a method, so that no cycle keeps the weights alive.
         self._sizing = functools.lru_cache(REMEMBERED_SIZES)(functools.partial(_sizing, self.plan, self.stage))

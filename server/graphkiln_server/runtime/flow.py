@@ -99,7 +99,8 @@ class Flow:
             {number: array.in_order().buffer.bytes.tobytes() for number, array in small},
         )
         variant = self.registry.variant(executable.engine, executable.code.job, example, donated, self.cancellation)
-        executable.variants.appendleft(variant)
+        if variant not in executable.variants:  # Calls that came together have all waited for this one.
+            executable.variants.appendleft(variant)
         sizing = variant.size_for(values, symbols)
         assert sizing is not None, "a variant must suit its own example"
         return variant, sizing

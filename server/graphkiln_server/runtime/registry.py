@@ -63,7 +63,7 @@ def _footprint(executable: Executable) -> int:
 class Registry:
     def __init__(self, target: Target, threads: int, cache_folder: Path, limits: Limits = DEFAULTS) -> None:
         self.target, self.threads, self.limits = target, threads, limits
-        self.explains = True  # It takes a compile, which an operator may deny to clients.
+        self.client_compiles = True  # Without them, clients reach only the named models.
         LEDGER.limits = limits
         # What is to be called every second or so.
         self.chores: set[Callable[[], None]] = {LEDGER.tend}
@@ -159,7 +159,8 @@ class Registry:
 
         if key.startswith(PREFIX):
             return self.catalog.find(key).executable
-        return self._obtain(key, Cancellation(), missing) if re.fullmatch("[0-9a-f]{64}", key) else missing()
+        may_be_cached = self.client_compiles and re.fullmatch("[0-9a-f]{64}", key)
+        return self._obtain(key, Cancellation(), missing) if may_be_cached else missing()
 
     def compile(
         self, engine: Engine, key: str, request: Callable[[], Request], cancellation: Cancellation

@@ -23,7 +23,7 @@ MOST_PROFILE_SECONDS = 60
 def explanation(
     registry: Registry, executable: Executable, inputs: Values, options: ExplainOptions, cancellation: Cancellation
 ) -> Explanation:
-    if not registry.explains:
+    if not registry.client_compiles:
         raise PermissionDenied("this server compiles nothing for clients, and so explains nothing")
     if not 0 <= options.profile_seconds <= MOST_PROFILE_SECONDS:
         raise InvalidArguments(f"a profile may take up to {MOST_PROFILE_SECONDS} s, not {options.profile_seconds}")

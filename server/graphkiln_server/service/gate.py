@@ -60,6 +60,8 @@ class Gate(grpc.ServerInterceptor):
         self.sessions, self.calls = Pool(limits.clients, "session"), Pool(limits.calls, "call")
         self.health = ThreadPoolExecutor(HEALTH_THREADS, "health")
         self._refusing = ThreadPoolExecutor(REFUSING_THREADS, "refusal")
+        self._authorizations: dict[grpc.ServicerContext, str] = {}  # Of the open two-way streams.
+        self._lapsed: set[str] = set()
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
         if (handler := continuation(details)) is None:
@@ -68,14 +70,36 @@ class Gate(grpc.ServerInterceptor):
             # A watch keeps no thread, and sets its own pool.
             return handler if handler.response_streaming else _moved(handler, "unary_unary", self.health)
         try:
-            self._security.authenticate(dict(details.invocation_metadata).get("authorization", ""))
+            self._security.authenticate(authorization := dict(details.invocation_metadata).get("authorization", ""))
             if handler.stream_stream:
                 self._limits.check("clients", len(self.sessions.tasks) + 1, "the open sessions")
-                return _moved(handler, "stream_stream", self.sessions)
+                return _moved(self._revocable(handler, authorization), "stream_stream", self.sessions)
             self._limits.check("calls", len(self.calls.tasks) + 1, "the plain calls under way")
         except Error as error:
             return self._refusal(details.method.rpartition("/")[2], error.with_traceback(None))
         return handler
+
+    def _revocable(self, handler: Any, authorization: str) -> Any:
+        @functools.wraps(handler.stream_stream)
+        def behavior(requests: object, context: grpc.ServicerContext, *send: object) -> Any:
+            self._authorizations[context] = authorization
+            if not context.add_callback(forget := functools.partial(self._authorizations.pop, context)):
+                forget()
+            return handler.stream_stream(requests, context, *send)
+
+        return handler._replace(stream_stream=behavior)
+
+    def end_revoked_streams(self) -> None:
+        """Those whose tokens are refused twice in a row, as one look may meet a file that is half written."""
+        streams, before, self._lapsed = self._authorizations.copy(), self._lapsed, set()
+        for authorization in set(streams.values()):
+            try:
+                self._security.authenticate(authorization)
+            except Error:
+                self._lapsed.add(authorization)
+        for context, authorization in streams.items():
+            if authorization in before and authorization in self._lapsed:
+                context.cancel()
 
     def _refusal(self, method: str, error: Error) -> Any:
         def refuse(_: object, context: grpc.ServicerContext) -> None:

@@ -84,7 +84,7 @@ def service_handler(
     }
     if not settings.client_compiles:
         behaviors |= dict.fromkeys(NEED_A_COMPILER, plain(refuse))
-        registry.explains = False
+        registry.client_compiles = False
     handlers = methods.handlers(_SERVICE, behaviors, journal)
     handlers["Session"] = grpc.stream_stream_rpc_method_handler(serve_session, None, methods.serialize)
     return grpc.method_handlers_generic_handler(wire.SERVICE, handlers)

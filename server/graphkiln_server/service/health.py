@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -13,9 +14,17 @@ LIVENESS = "liveness"
 _READINESS = ("", wire.SERVICE, "inference.GRPCInferenceService")
 
 
+class _Servicer(health.HealthServicer):
+    def Watch(self, request: Any, context: Any, send_response_callback: Any = None) -> Any:
+        """The library keeps every name that was ever watched, and anyone may send one."""
+        if request.service not in (LIVENESS, *_READINESS):
+            request = health_pb2.HealthCheckRequest(service="unknown")
+        return super().Watch(request, context, send_response_callback)
+
+
 class Health:
     def __init__(self, pool: ThreadPoolExecutor) -> None:
-        self._servicer = health.HealthServicer(experimental_thread_pool=pool)
+        self._servicer = _Servicer(experimental_thread_pool=pool)
         self._servicer.set(LIVENESS, health_pb2.HealthCheckResponse.SERVING)
         self.set_ready(False)
 

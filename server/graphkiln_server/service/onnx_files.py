@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Sequence
-
 from graphkiln import wire
 from graphkiln.errors import InvalidArguments, Overloaded
 from graphkiln.formats import load
@@ -12,7 +9,6 @@ from graphkiln.types import DataType
 from graphkiln.v1.service_pb2 import CompileRequest
 
 from ..runtime.cancellation import Cancellation
-from ..runtime.executable import Executable
 from ..runtime.holdings import Holdings
 from ..runtime.ledger import Reservation
 from ..runtime.memory import Buffer
@@ -20,8 +16,6 @@ from ..runtime.registry import Registry
 
 COPIES = 3  # Of the file and of its weights, on their way to a worker and back.
 MOST_GROWTH = 8  # An s64 may take one byte in a file.
-# A variant may need the weights as they were before packing, and such a client cannot send them singly.
-_ORIGINALS: weakref.WeakKeyDictionary[Executable, Sequence[Buffer]] = weakref.WeakKeyDictionary()
 
 
 def unpack(request: CompileRequest, registry: Registry, holdings: Holdings, cancellation: Cancellation) -> list[Buffer]:
@@ -40,11 +34,6 @@ def unpack(request: CompileRequest, registry: Registry, holdings: Holdings, canc
     loaded, weights = registry.workers.run(_read, content, cancellation=cancellation)
     graph.MergeFromString(loaded)
     return [registry.share_constant(digest, Buffer.holding(data, "a constant")) for digest, data in weights.items()]
-
-
-def keep(executable: Executable, originals: Sequence[Buffer]) -> None:
-    if originals:
-        _ORIGINALS[executable] = originals
 
 
 def _read(content: bytes) -> tuple[bytes, dict[bytes, bytes]]:

@@ -53,7 +53,8 @@ class Operations:
         except MissingConstantsError as error:
             return messages.CompileResponse(missing_constants=error.digests)
         del held
-        onnx_files.keep(executable, originals)
+        if originals:  # A variant may need them as they were before packing, and their client cannot send them singly.
+            executable.companions = tuple(originals)
         self.holdings.pin(executable)
         return messages.CompileResponse(compiled=encode_executable(executable))
 

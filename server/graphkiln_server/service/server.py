@@ -46,6 +46,8 @@ class Server:
         self._settings, self._registry, self._security = settings, registry, Security(settings)
         self._journal, self._stopping = Journal(registry.catalog), threading.Event()
         self._gate = Gate(self._security, registry.limits, self._journal)
+        if settings.token_file:
+            registry.chores.add(self._gate.end_revoked_streams)
         # Streams outlive a connection's age. It makes clients that have no session look for new replicas.
         age = [("grpc.max_connection_age_ms", int(settings.rotate_seconds * 1000) + 1)]
         self._server = grpc.server(
