@@ -146,6 +146,25 @@ def test_no_call_fails_while_its_replica_drains(tmp_path):
         assert has_left()
 
 
+def test_a_server_that_cannot_start_a_thread_recovers(tmp_path):
+    (scarce := tmp_path / "scarce").touch()
+    program = f"""
+import os, threading
+from graphkiln_server.cli import app
+def start(thread, start=threading.Thread.start):
+    if thread.name.startswith("health") and os.path.exists({str(scarce)!r}):
+        os.remove({str(scarce)!r})
+        raise RuntimeError("can't start new thread")
+    start(thread)
+threading.Thread.start = start
+app()"""
+    with serving(program=["-c", program]) as (address, _), channel_to(address) as channel:
+        first = channel.unary_unary("/grpc.health.v1.Health/Check").future(b"", timeout=60)
+        eventually(lambda: not scarce.exists())
+        assert health_of(channel) == "SERVING"
+        assert first.code().name == "OK"
+
+
 def test_a_server_is_alive_but_not_ready_until_its_models_are(tmp_path):
     """The model is a pipe that nobody writes to, so it never finishes loading."""
     os.mkfifo(model := tmp_path / "slow.onnx")

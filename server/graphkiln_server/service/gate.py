@@ -7,6 +7,7 @@ they are answered however many clients there are.
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ from ..runtime.limits import Limits
 from .journal import Journal
 from .methods import abort, entry_for
 from .security import Security
+
+log = logging.getLogger(__name__)
 
 HEALTH_CHECKS = (
     "/grpc.health.v1.Health/",
@@ -38,7 +41,12 @@ class Pool(ThreadPoolExecutor):
         self.tasks: set[Future[Any]] = set()
 
     def submit(self, task: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
-        self.tasks.add(future := super().submit(task, *arguments, **keywords))
+        try:
+            self.tasks.add(future := super().submit(task, *arguments, **keywords))
+        except RuntimeError as error:
+            # It would end gRPC's one polling thread. The task has been queued, and gRPC only counts the futures.
+            log.error("a call waits for a thread: %s", error)
+            return Future()
         future.add_done_callback(self.tasks.discard)
         return future
 
@@ -58,8 +66,8 @@ class Gate(grpc.ServerInterceptor):
     def __init__(self, security: Security, limits: Limits, journal: Journal) -> None:
         self._security, self._limits, self._journal = security, limits, journal
         self.sessions, self.calls = Pool(limits.clients, "session"), Pool(limits.calls, "call")
-        self.health = ThreadPoolExecutor(HEALTH_THREADS, "health")
-        self._refusing = ThreadPoolExecutor(REFUSING_THREADS, "refusal")
+        self.health = Pool(HEALTH_THREADS, "health")
+        self._refusing = Pool(REFUSING_THREADS, "refusal")
         self._authorizations: dict[grpc.ServicerContext, str] = {}  # Of the open two-way streams.
         self._lapsed: set[str] = set()
 
@@ -82,8 +90,11 @@ class Gate(grpc.ServerInterceptor):
     def _revocable(self, handler: Any, authorization: str) -> Any:
         @functools.wraps(handler.stream_stream)
         def behavior(requests: object, context: grpc.ServicerContext, *send: object) -> Any:
+            def forget() -> None:
+                del self._authorizations[context]
+
             self._authorizations[context] = authorization
-            if not context.add_callback(forget := functools.partial(self._authorizations.pop, context)):
+            if not context.add_callback(forget):
                 forget()
             return handler.stream_stream(requests, context, *send)
 

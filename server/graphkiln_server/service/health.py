@@ -31,6 +31,10 @@ class Health:
     def add_to(self, server: grpc.Server) -> None:
         health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
 
+    def is_serving(self, service: str = "") -> bool:
+        reply = self._servicer.Check(health_pb2.HealthCheckRequest(service=service), None)
+        return bool(reply.status == reply.SERVING)
+
     def fail(self) -> None:
         """For good, and liveness too, so that the server is restarted."""
         self._servicer.enter_graceful_shutdown()

@@ -66,9 +66,9 @@ class Server:
         from .health import Health  # noqa: PLC0415
         from .kserve.service import Inference  # noqa: PLC0415
 
-        self._server.add_generic_rpc_handlers([Inference(self._registry, self._journal, self._stopping).handler()])
-        reflection.add_to(self._server)
         health = Health(self._gate.health)
+        self._server.add_generic_rpc_handlers([Inference(self._registry, self._journal, health).handler()])
+        reflection.add_to(self._server)
         health.add_to(self._server)
         self._set_ready, self._registry.gpus.on_failure = health.set_ready, health.fail
         if address := self._settings.health_listen:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import importlib.metadata
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -20,6 +19,7 @@ from ...runtime.catalog import Model
 from ...runtime.registry import Registry
 from .. import methods
 from ..failures import encode_error
+from ..health import LIVENESS, Health
 from ..journal import Entry, Journal
 from ..operations import encode_executable
 from . import tensors
@@ -29,13 +29,13 @@ PLATFORM = "graphkiln"
 
 
 class Inference:
-    def __init__(self, registry: Registry, journal: Journal, stopping: threading.Event) -> None:
-        self._registry, self._journal, self._stopping = registry, journal, stopping
+    def __init__(self, registry: Registry, journal: Journal, health: Health) -> None:
+        self._registry, self._journal, self._health = registry, journal, health
 
     def handler(self) -> grpc.GenericRpcHandler:
         behaviors = {
-            "ServerLive": lambda _: response("ServerLive", live=True),
-            "ServerReady": lambda _: response("ServerReady", ready=not self._stopping.is_set()),
+            "ServerLive": lambda _: response("ServerLive", live=self._health.is_serving(LIVENESS)),
+            "ServerReady": lambda _: response("ServerReady", ready=self._health.is_serving()),
             "ServerMetadata": self._server_metadata,
             "ModelReady": self._model_ready,
             "ModelMetadata": self._model_metadata,
