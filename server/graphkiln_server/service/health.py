@@ -32,7 +32,7 @@ class Health:
         health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
 
     def is_serving(self, service: str = "") -> bool:
-        reply = self._servicer.Check(health_pb2.HealthCheckRequest(service=service), None)
+        reply = self._servicer.Check(health_pb2.HealthCheckRequest(service=service), None)  # type: ignore[arg-type]
         return bool(reply.status == reply.SERVING)
 
     def fail(self) -> None:
