@@ -25,7 +25,7 @@ MOST_CALLS = 64
 def run_batched(
     variant: Executable, sizing: Sizing, line: Line, member: Member, cores: int, counts: collections.Counter[str]
 ) -> dict[int, Array]:
-    """The member's outputs, with the same bits as if it had run alone."""
+    """The member's outputs. On the CPU they have the same bits as if it had run alone."""
     most = min(int(BATCH_SECONDS / sizing.last_seconds), MOST_CALLS)
     # More cores make both for more batches at once, and for a larger team on each.
     lanes = math.isqrt(cores)
