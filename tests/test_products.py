@@ -233,6 +233,23 @@ def test_random_kernels_agree_with_numpy(each_target, seed):
     random_kernels.check(each_target, seed)
 
 
+@on("zen5", "avx2")
+def test_products_of_one_input_are_merged(each_target, random):
+    x, weights, biases = random(9, 50), [random(50, n) for n in (64, 128, 64)], [random(n) for n in (64, 128, 64)]
+    builder = Builder()
+    source = builder.input(x, ["rows", 50])
+    products = [
+        builder.op("MatMul", source, *map(builder.constant, pair)) for pair in zip(weights, biases, strict=True)
+    ]
+    for product in (builder.op("ReLU", products[0]), *products[1:]):
+        builder.op("SoftMax", product, axis=-1)
+
+    first, *others = (x.astype(np.float64) @ matrix + bias for matrix, bias in zip(weights, biases, strict=True))
+    for actual, expected in zip(builder.run(each_target), (np.maximum(first, 0), *others), strict=True):
+        assert_close(actual, softmax(expected), terms=2500)
+    assert sum(kernel.name.startswith("contraction") for kernel in builder.executable.kernels) == 1
+
+
 def test_a_variable_operand_is_packed_as_it_goes(each_target, random):
     x, weights = random(3, 700), random(150, 700)
     builder = Builder()

@@ -16,6 +16,7 @@ from .backend import Pass
 from .job import Job
 from .methods import Chooser
 from .packing import pack_operands
+from .siblings import merge_siblings
 from .turning import turn_products
 
 
@@ -39,6 +40,7 @@ class CpuBackend:
         chooser = Chooser(self.target, is_strict=job.fpmath_mode is FpmathMode.strict)
         return {
             "turn_products": lambda program: turn_products(program, self.target.lanes),
+            "merge_siblings": merge_siblings,
             "pack_operands": lambda program: pack_operands(program, chooser),
         }
 
