@@ -68,6 +68,14 @@ def test_products_are_as_precise_as_the_fpmath_mode_says(gpu, random, mode, leas
     assert least <= error_of(model.run({"x": data})["y"], data.astype(float) @ weights) < most
 
 
+def test_f32_attention_over_a_narrow_cache_stays_f32(gpu, random):
+    q, k = random(9, 16), random(40, 16).astype(np.float16)
+    cache = ops.input("k", "f16", k.shape).astype("f32")
+    model = gpu.compile(ops.graph(y=ops.softmax(ops.input("q", "f32", q.shape) @ cache.T) @ cache), engine="gpu")
+    assert error_of(model.run({"q": q, "k": k})["y"], softmax(q @ k.T.astype(float)) @ k) < 5e-6
+    assert "attention" in templates(model)
+
+
 def test_a_query_that_sees_no_key_gives_zeros(gpu, random):
     query, keys, bias = (
         ops.input(name, "f32", shape) for name, shape in [("q", [9, 8]), ("k", ["n", 8]), ("b", [9, 1])]

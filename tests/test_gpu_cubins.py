@@ -94,6 +94,23 @@ def test_a_matmul_has_asynchronous_copies_and_the_arithmetic_of_its_type(dtype, 
     assert ("mma" in ptx) == ("mma" in instruction)
 
 
+@pytest.mark.parametrize(
+    "attend",
+    [lambda x: onnx.attention(x, x, x, is_causal=1), lambda x: ops.softmax(x * 0.3 @ (x * 0.3).mT) @ x],
+    ids=["one op", "several"],
+)
+def test_both_products_of_bf16_attention_are_in_bf16(attend):
+    graph = ops.graph(y=attend(ops.input("x", BF16, [1, 2, "tokens", 64])))
+    [[variant, *_]] = (found for name, found in variants_of(graph, H100).items() if name.startswith("attention"))
+    assert variant.text.count("tl.dot(") == 2 and "input_precision" not in variant.text
+
+
+def test_functions_keep_denormals():
+    x = ops.input("x", "f32", [64])
+    [ptx] = ptx_of(ops.graph(y=onnx.floor(x) + onnx.log(x) / onnx.sqrt(x)), H100)
+    assert "div.rn.f32" in ptx and ".ftz" not in ptx
+
+
 def test_a_norm_loads_its_row_once_in_whole_vectors():
     [ptx] = ptx_of(ops.graph(y=onnx.layer_normalization(ops.input("x", BF16, [512, 768]), noise(768))), H100)
     assert re.findall(r"(?:ld|st)\.global\.(\w+)", ptx) == ["v4"] * 3

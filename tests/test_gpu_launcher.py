@@ -79,6 +79,23 @@ def test_running_out_of_memory_fails_that_call_alone(driver, count, message):
     assert_close(model.run({"x": np.ones((2, 1), np.float32)})["y"], np.full((2, 2), 2.0))
 
 
+def test_idle_executables_make_way_when_others_have_filled_the_gpu(driver):
+    """Two of these tables fit in the budget, but not in what is left of the device."""
+    for fill in (1, 2):
+        graph = ops.graph(y=ops.onnx.gather(np.full(17 * MIB // 4, fill, np.int32), ops.input("i", "s64", [1])))
+        with driver.client.compile(graph, engine="gpu") as model:
+            assert model.run({"i": np.array([5])})["y"] == [fill]
+
+
+def test_a_gpu_that_was_full_at_first_starts_later_without_leaking(driver):
+    (refuse := driver.folder / "refuse").touch()
+    with pytest.raises(gk.OutOfMemory):
+        driver.client.compile(DOUBLING, engine="gpu", device=1)
+    refuse.unlink()
+    calls = driver.calls_during(lambda: driver.client.compile(DOUBLING, engine="gpu", device=1))[1]
+    assert calls["cuGraphLaunch"] > 0 and calls["cuMemHostAlloc"] == 0
+
+
 def test_a_client_picks_a_device_and_a_sticky_error_makes_the_server_unhealthy(driver, random):
     client, data = driver.client, random(9)
     assert client.describe().gpus == ("Simulated H100 (sm_90 with 80 GiB)",) * 2
@@ -125,6 +142,10 @@ def assert_refuses(server, message):
 
 def test_a_missing_gpu_is_named():
     assert_refuses(simulating(gpus=0), "needs an NVIDIA GPU")
+
+
+def test_an_old_driver_is_named():
+    assert_refuses(simulating(version=12040), r"driver for CUDA 12\.8 or later.* is for 12\.4")
 
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has NVIDIA's driver")

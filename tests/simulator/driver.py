@@ -3,8 +3,9 @@
 It is as lazy as CUDA allows: a stream does nothing until somebody waits for it, and a graph runs its
 nodes in the latest order that their dependencies permit. So a missing wait or edge gives a wrong answer.
 
-SIMULATOR_GPUS sets how many devices there are, and SIMULATOR_MEMORY their bytes. SIMULATOR_FOLDER gets
-a log of the calls, and while it holds a file named `crash` or `lie`, kernels do that.
+SIMULATOR_GPUS sets how many devices there are, SIMULATOR_MEMORY their bytes, and SIMULATOR_VERSION the driver's.
+SIMULATOR_FOLDER gets a log of the calls. While it holds a file named `crash` or `lie`, kernels do that, and
+while it holds `refuse`, allocations do.
 """
 
 import bisect
@@ -83,6 +84,10 @@ def install():
     interpreter.repair(check_addresses)
 
 
+def is_told_to(action):
+    return FOLDER and (FOLDER / action).exists()
+
+
 def new(out, value):
     out[0] = handle = next(handles)
     objects[handle] = thread.context, value
@@ -129,11 +134,9 @@ def launch(function, shape, parameters):
 
     def run():
         get(function)  # It must still be loaded.
-        if FOLDER and (FOLDER / "crash").exists():
+        if is_told_to("crash"):
             raise DriverError(ILLEGAL_ADDRESS)
-        text = (
-            variant["text"].replace("tl.sqrt_rn", "tl.abs") if FOLDER and (FOLDER / "lie").exists() else variant["text"]
-        )
+        text = variant["text"].replace("tl.sqrt_rn", "tl.abs") if is_told_to("lie") else variant["text"]
         interpreter.run(text, variant["signature"], words, programs)
         thread.clock = getattr(thread, "clock", 0) + 0.2 + zlib.crc32(text.encode()) % 100 / 500
 
@@ -152,6 +155,11 @@ def drain(stream):
 @api(c_uint, needs_context=False)
 def cuInit(flags):
     return 0 if GPUS else NO_DEVICE
+
+
+@api(POINTER(c_int), needs_context=False)
+def cuDriverGetVersion(out):
+    out[0] = int(os.environ.get("SIMULATOR_VERSION", 13000))
 
 
 @api(POINTER(c_int), needs_context=False)
@@ -245,7 +253,8 @@ def cuMemPoolTrimTo(pool, kept):
 
 @api(OUT, c_size_t, c_uint64)
 def cuMemAllocAsync(out, count, stream):
-    if count + sum(len(block.data) for block in blocks.values() if block.context == thread.context) > MEMORY:
+    used = sum(len(block.data) for block in blocks.values() if block.context == thread.context)
+    if used + count > MEMORY or is_told_to("refuse"):
         return OUT_OF_MEMORY
     allocate(out, count, "not yet")
     start, context = out[0], thread.context

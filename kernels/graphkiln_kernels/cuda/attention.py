@@ -41,10 +41,10 @@ def emit_attention(tensor: Attention, variants: Variants) -> None:
     batch = [index for index in tensor.indices[:-1] if index in scores.right.free | tensor.mixture.right.free]
     rows = rows_in_memory_order(tensor.mixture, tensor.order, batch)
     tiles: dict[tuple[int, int], Tile] = {}
-    *larger, smallest = TENSOR_CORE_TILES if uses_tensor_cores(scores) else F32_TILES
-    head_bytes = (
-        covering(sizes.maximum(count_of(scores.depth), tensor.shape[-1]), MOST_FEATURES) * operand_type(scores).itemsize
-    )
+    products = scores, tensor.mixture
+    *larger, smallest = TENSOR_CORE_TILES if all(map(uses_tensor_cores, products)) else F32_TILES
+    features = covering(sizes.maximum(count_of(scores.depth), tensor.shape[-1]), MOST_FEATURES)
+    head_bytes = features * max(operand_type(product).itemsize for product in products)
     for tile in (*(tile for tile in larger if tile.rows * head_bytes <= MOST_QUERY_BYTES), smallest):
         height = covering(count_of(rows), tile.rows, SMALLEST_SIDE)
         tiles.setdefault((height, covering(scores.column.extent, tile.columns, SMALLEST_SIDE)), tile)

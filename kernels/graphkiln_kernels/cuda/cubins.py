@@ -35,11 +35,11 @@ def compile_variant(variant: Variant, target: Target) -> Any:
     with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope(), triton.knobs.compilation.scope():
         triton.knobs.cache.dir, triton.knobs.compilation.disable_line_info = folder, True
         for stages in range(variant.stages, 0, -1):
-            # Fusing a product into a sum would round otherwise than the graph says, and than the CPU does.
             options = {
                 "num_warps": variant.warps,
                 "num_stages": stages,
-                "enable_fp_fusion": False,
+                "enable_fp_fusion": False,  # It would round otherwise than the graph says, and than the CPU does.
+                "enable_reflect_ftz": False,  # NVIDIA's functions would flush the denormals that arithmetic keeps.
                 "sanitize_overflow": False,
             }
             compiled = triton.compile(source, GPUTarget("cuda", target.capability, WARP), options)

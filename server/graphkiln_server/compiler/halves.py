@@ -23,7 +23,7 @@ TF32_DROPPED_BITS = 13
 
 def keep_halves_narrow(program: Program, mode: FpmathMode) -> Program:
     program = _store_narrow(program, _holds_halves)
-    program = _rewrite_products(program, _without_widening)
+    program = _rewrite_products(program.rewritten(_round_weights), _without_widening)
     if mode is not FpmathMode.strict:
         rounded: dict[Tensor, Tensor] = {}
         program = _rewrite_products(program, lambda product: _lowered(product, ALLOWED.get(mode), rounded))
@@ -59,6 +59,12 @@ def _narrow(scalar: Scalar) -> Scalar | None:
     return next(filter(None, found), None)
 
 
+def _rounding(scalar: Scalar) -> DType | None:
+    """The narrow type that `scalar` is a cast to."""
+    is_cast = isinstance(scalar, Apply) and scalar.operation is Operation.CAST
+    return scalar.dtype if is_cast and scalar.dtype in HALVES else None
+
+
 def _result(tensor: Tensor) -> Scalar | None:
     """What an f32 tensor stores, if it could store something else."""
     product = tensor.mixture if isinstance(tensor, Attention) else tensor
@@ -87,8 +93,7 @@ def _always_rounded(tensor: Tensor, users: list[Tensor]) -> DType | None:
         found |= {None for root in user.expressions if isinstance(root, Load) and root.tensor is tensor}
         for parent in scalars.walk(*user.expressions):
             if any(isinstance(child, Load) and child.tensor is tensor for child in parent.children):
-                is_cast = isinstance(parent, Apply) and parent.operation is Operation.CAST
-                found.add(parent.dtype if is_cast and parent.dtype in HALVES else None)
+                found.add(_rounding(parent))
     return found.pop() if len(found) == 1 else None
 
 
@@ -128,16 +133,22 @@ def _rewrite_products(program: Program, rewrite: Callable[[Contraction], Contrac
     return program.rewritten(rule)
 
 
+def _round_weights(_: Tensor, tensor: Tensor) -> Tensor:
+    """Attention's weights take the type of narrow values, unless those are only a cache for a graph in f32."""
+    if isinstance(tensor, Attention):
+        queries, mixture = tensor.scores.left, tensor.mixture
+        dtype = _unwidened(mixture.right).dtype
+        if dtype in (_unwidened(queries).dtype, *map(_rounding, scalars.walk(*tensor.expressions))):
+            return dataclasses.replace(tensor, mixture=dataclasses.replace(mixture, left=cast(mixture.left, dtype)))
+    return tensor
+
+
 def _without_widening(product: Contraction) -> Contraction:
-    right = _narrow(product.right) or product.right
-    return dataclasses.replace(
-        product, left=_in_type(product.left, right.dtype) or _narrow(product.left) or product.left, right=right
-    )
+    return dataclasses.replace(product, left=_unwidened(product.left), right=_unwidened(product.right))
 
 
-def _in_type(left: Scalar, dtype: DType) -> Scalar | None:
-    """Attention's weights are in no tensor, so they take the type of the values at no cost."""
-    return cast(left, dtype) if any(isinstance(load.tensor, Private) for load in scalars.loads(left)) else None
+def _unwidened(operand: Scalar) -> Scalar:
+    return _narrow(operand) or operand
 
 
 def _lowered(product: Contraction, dtype: DType | None, rounded: dict[Tensor, Tensor]) -> Contraction:

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 SUCCESS = cuda.CUresult.CUDA_SUCCESS
 LONGEST_NAME = 256
+# Of CUDA. An older driver lacks the timer that cuda-bindings asks for.
+LEAST_VERSION = (12, 8)
 
 
 class DriverError(Internal):
@@ -40,6 +42,12 @@ def count_devices() -> int:
         raise Unimplemented("the GPU engine needs NVIDIA's driver, and this server has no libcuda.so.1") from None
     if status not in (SUCCESS, cuda.CUresult.CUDA_ERROR_NO_DEVICE):
         raise Unimplemented(f"the GPU engine needs NVIDIA's driver, which does not start on this server: {status.name}")
+    major, minor = divmod(ok(cuda.cuDriverGetVersion()) // 10, 100)
+    if (major, minor) < LEAST_VERSION:
+        raise Unimplemented(
+            f"the GPU engine needs NVIDIA's driver for CUDA {LEAST_VERSION[0]}.{LEAST_VERSION[1]} or later, "
+            f"and this server's is for {major}.{minor}"
+        )
     return ok(cuda.cuDeviceGetCount()) if status == SUCCESS else 0
 
 

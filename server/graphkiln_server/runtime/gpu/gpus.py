@@ -38,8 +38,9 @@ class Gpus:
         self._registry, self._disk = registry, disk
         self.on_failure: Callable[[], None] = lambda: None  # After this, only a new process can use that GPU.
         self._lock = threading.RLock()
-        self._started: dict[int, Engine] = {}
-        self._checked: dict[int, Engine] = {}
+        self._engines: dict[int, Engine] = {}
+        self._passed: set[int] = set()
+        self._is_checking = False
         self._refusals: dict[int, str] = {}
 
     def describe(self) -> list[str]:
@@ -49,13 +50,14 @@ class Gpus:
             return []
 
     def engine(self, number: int) -> Engine:
-        if engine := self._checked.get(number):
-            return engine
-        with self._lock:
-            if number in self._refusals:
-                raise Internal(self._refusals[number])
-            # The check's own executable asks for the engine, when it is read from the disk.
-            return self._started.get(number) or self._start(number)
+        if number not in self._passed:
+            with self._lock:
+                if number not in self._engines:
+                    self._engines[number] = self._start(number)
+                # The check's own executable asks for the engine, when it is read from the disk.
+                if number not in self._passed and not self._is_checking:
+                    self._check(number)
+        return self._engines[number]
 
     def _start(self, number: int) -> Engine:
         if number >= len(found := _find()):
@@ -64,18 +66,22 @@ class Gpus:
             raise Unimplemented(
                 f"GPU {number} is sm_{capability}, and the GPU engine needs sm_{LEAST_CAPABILITY} or later"
             )
-        from .check import check_engine  # noqa: PLC0415
         from .device import Device  # noqa: PLC0415
         from .engine import GpuEngine  # noqa: PLC0415
 
-        engine = GpuEngine(Device(found[number], lambda: self.on_failure()), self._disk, self._registry.key_of)
-        self._started[number] = engine
+        return GpuEngine(Device(found[number], lambda: self.on_failure()), self._disk, self._registry.key_of)
+
+    def _check(self, number: int) -> None:
+        from .check import check_engine  # noqa: PLC0415
+
+        if number in self._refusals:
+            raise Internal(self._refusals[number])
+        self._is_checking = True
         try:
-            check_engine(engine, self._registry)
-        except BaseException as error:
-            del self._started[number]
-            if isinstance(error, Internal):  # Anything else, such as a lack of memory, may pass.
-                self._refusals[number] = str(error)
+            check_engine(self._engines[number], self._registry)
+        except Internal as error:  # Anything else, such as a lack of memory, may pass.
+            self._refusals[number] = str(error)
             raise
-        self._checked[number] = engine
-        return engine
+        finally:
+            self._is_checking = False
+        self._passed.add(number)

@@ -13,6 +13,7 @@ import numpy as np
 from cuda.bindings import driver as cuda
 from numpy.typing import NDArray
 
+from graphkiln.errors import OutOfMemory
 from graphkiln_kernels.cuda.emit import ALIGNMENT
 
 from ..ledger import LEDGER
@@ -93,14 +94,31 @@ class Memory:
         if not count:
             return DeviceBuffer(self, 0, 0)
         self.check_size(count, purpose)
-        self._reserve(count, purpose)
-        try:
-            with self._device.current():
+        has_spares = True
+        while True:
+            try:
+                return self._allocate(count, purpose)
+            except OutOfMemory:  # Of the budget, or of a device that other processes use too.
+                if has_spares:
+                    has_spares = False
+                    for give_back in LEDGER.keepers:
+                        give_back(math.inf)
+                elif not any(evict() for evict in LEDGER.caches):
+                    raise
+
+    def _allocate(self, count: int, purpose: str) -> DeviceBuffer:
+        with self._device.current():
+            self._device.collect()
+            if not self._take(count):
+                raise self._limits.refusal(
+                    "gpu_bytes", f"{purpose} would take {count} bytes of the GPU, making {self.used + count} in all"
+                )
+            try:
                 pointer = int(ok(cuda.cuMemAllocAsync(count, self._stream)))
                 ok(cuda.cuStreamSynchronize(self._stream))  # Only now may other streams use it.
-        except BaseException:
-            self._take(-count)
-            raise
+            except BaseException:
+                self._take(-count)
+                raise
 
         def free() -> None:
             ok(cuda.cuMemFreeAsync(pointer, self._stream))
@@ -114,22 +132,6 @@ class Memory:
             if fits := self.used + count <= self._budget:
                 self.used += count
             return fits
-
-    def _reserve(self, count: int, purpose: str) -> None:
-        has_spares = True
-        while True:
-            with self._device.current():
-                self._device.collect()
-            if self._take(count):
-                return
-            if has_spares:
-                has_spares = False
-                for give_back in LEDGER.keepers:
-                    give_back(math.inf)
-            elif not any(evict() for evict in LEDGER.caches):
-                raise self._limits.refusal(
-                    "gpu_bytes", f"{purpose} would take {count} bytes of the GPU, making {self.used + count} in all"
-                )
 
     def trim(self) -> None:
         """Let other processes have what the pool has spare."""
@@ -148,7 +150,7 @@ class Memory:
         return found
 
     def copy(self, source: Buffer, destination: DeviceBuffer) -> None:
-        channel = self._up
+        channel, source = self._up, self._copies.get(source, source)
         if isinstance(source, DeviceBuffer) and source.memory is self and source.size:
             with channel.lock, self._device.current():
                 ok(cuda.cuMemcpyDtoDAsync(destination.pointer, source.pointer, source.size, channel.stream))
