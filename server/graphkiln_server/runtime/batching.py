@@ -7,15 +7,13 @@ import contextlib
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphkiln.errors import Error
 
 from .arrays import Array
 from .cancellation import Cancellation
+from .engine import Engine
 from .executable import Executable, Sizing
 from .line import Line, Member
-from .memory import Buffer
 
 # A batch is of no more calls than would take so long one by one. Longer ones gain little and outgrow the caches.
 BATCH_SECONDS = 0.025
@@ -47,7 +45,7 @@ def run_batched(
 
 def _run_together(variant: Executable, batch: Sequence[Member]) -> list[dict[int, Array]] | None:
     """None if the batch breaks one of the variant's assumptions."""
-    inputs = {port.id: _join([member.inputs[port.id] for member in batch]) for port in variant.plan.inputs}
+    inputs = {port.id: _join([each.inputs[port.id] for each in batch], variant.engine) for port in variant.plan.inputs}
     if (sizing := variant.size_for(inputs, {})) is None:
         return None
     # It is brief, and no one member may end it.
@@ -55,10 +53,12 @@ def _run_together(variant: Executable, batch: Sequence[Member]) -> list[dict[int
     return [{port: _share(array, n, len(batch)) for port, array in outputs.items()} for n in range(len(batch))]
 
 
-def _join(arrays: Sequence[Array]) -> Array:
-    first = arrays[0]
-    buffer = Buffer.allocate(len(arrays) * first.buffer.size, "a batch")
-    np.concatenate([array.in_order().buffer.bytes for array in arrays], out=buffer.bytes)
+def _join(arrays: Sequence[Array], engine: Engine) -> Array:
+    """In the engine's memory, so that what is on a GPU stays there."""
+    first, size = arrays[0], arrays[0].buffer.size
+    buffer = engine.allocate(len(arrays) * size, "a batch")
+    for number, array in enumerate(arrays):
+        engine.copy(array.in_order().buffer, buffer.part(number * size, size))
     return Array(first.dtype, (len(arrays) * first.shape[0], *first.shape[1:]), buffer)
 
 
