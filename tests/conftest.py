@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 
 import hypothesis
 import numpy as np
@@ -13,6 +14,8 @@ from support import FENCED, python_for, serving
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
+# A background job ignores Ctrl-C, and so would the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

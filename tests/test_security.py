@@ -1,6 +1,9 @@
 """TLS, tokens, and where a server may listen."""
 
 import hashlib
+import os
+import subprocess
+import sys
 from unittest import mock
 
 import grpc
@@ -179,6 +182,14 @@ def test_settings_that_would_guard_nothing_are_refused(tmp_path):
     ]:
         with pytest.raises(gk.InvalidArguments, match=message):
             Security(Settings(**settings))
+
+
+def test_an_empty_token_variable_does_not_open_the_server():
+    command = [sys.executable, "-m", "graphkiln", "serve", "--listen", "127.0.0.1:0"]
+    ended = subprocess.run(
+        command, env=os.environ | {"GRAPHKILN_TOKEN": ""}, capture_output=True, text=True, timeout=60
+    )
+    assert ended.returncode and "GRAPHKILN_TOKEN is empty" in ended.stderr
 
 
 def test_an_embedded_server_ignores_the_variables_meant_for_another(monkeypatch):

@@ -50,6 +50,7 @@ def app(models: Sequence[str], parent: int | None, **values: Any) -> None:
     _tune_process()
     try:
         if parent is None:
+            flags.refuse_empty_guards()
             _run(settings, limits, models, None)
         else:
             _run(settings.embedded(), limits, (), parent)

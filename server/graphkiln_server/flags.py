@@ -6,6 +6,7 @@ It uses click, because typer would take a fifth of the time that a private serve
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
@@ -44,6 +45,13 @@ def options() -> Iterator[click.Option]:
         kind, metavar = (_size, "SIZE") if row.name.endswith("_bytes") else (click.IntRange(1, 1 << 30), "N")
         shown = {"help": f"{row.meaning}.", "show_default": row.default_text, "metavar": metavar}
         yield _option(f"max_{row.name}", row.default, type=kind, **shown)
+
+
+def refuse_empty_guards() -> None:
+    """click ignores an empty variable, so a secret that failed to expand would leave the server open."""
+    for name in ("TOKEN", "TOKEN_FILE", "TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA"):
+        if os.environ.get(variable := f"GRAPHKILN_{name}") == "":
+            raise click.UsageError(f"{variable} is empty. Give it a value, or unset it")
 
 
 def read(values: Mapping[str, Any]) -> tuple[Settings, Limits]:
