@@ -53,7 +53,7 @@ def test_what_is_not_resolved_has_no_size(unresolved):
 
 @pytest.mark.parametrize("batch", [2, "batch"])
 def test_an_opaque_output_feeds_the_next_partition_with_no_reorder(client, random, batch):
-    x, first, second = random(2, 8, 6, 5), random(16, 8, 2, 2), random(4, 16, 2, 2)
+    x, first, second = random(2, 8, 6, 5), random(16, 8, 2, 2), random(32, 16, 2, 2)
     src, middle, dst = tensor(0, batch, 8, 6, 5), gk.LogicalTensor(1), gk.LogicalTensor(2)
     ops = [
         gk.Op(0, "Convolution", [src, tensor(3, *first.shape)], [middle], attributes=CHANNELS_FIRST),

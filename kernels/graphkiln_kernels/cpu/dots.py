@@ -84,7 +84,7 @@ class Dot(enum.Enum):
             right = constant(1, S16).spread(lanes)
         if target.word_dot:
             return total + Value(call(f"llvm.{target.word_dot}", total.raw.type, left.raw, right.raw), S32, total.lanes)
-        return total + left.to(S32) * right
+        return total + left.to(S32) * right.to(S32)
 
 
 def fma_in_place(left: Value, right: Value, total: Value, target: Target) -> Value:
