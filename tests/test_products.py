@@ -10,7 +10,7 @@ import random_kernels
 from graphkiln import ops
 from graphkiln_kernels.cpu import native
 from graphkiln_kernels.cpu.target import TARGETS
-from support import Builder, assert_close, convolve, softmax
+from support import Builder, assert_agrees_with_peer, assert_close, convolve, onnx_model, softmax
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 NAMED_TARGETS = {target.name: target for target in TARGETS}
@@ -248,6 +248,14 @@ def test_products_of_one_input_are_merged(each_target, random):
     for actual, expected in zip(builder.run(each_target), (np.maximum(first, 0), *others), strict=True):
         assert_close(actual, softmax(expected), terms=2500)
     assert sum(kernel.name.startswith("contraction") for kernel in builder.executable.kernels) == 1
+
+
+def test_a_variable_operand_may_be_gathered(client, random):
+    text = """(float[2, 5, 9] x, float[7, 9, 20] table, int64[2] picks) => (y) {
+        weights = Gather(table, picks) y = MatMul(x, weights)
+    }"""
+    feed = {"x": random(2, 5, 9), "table": random(7, 9, 20), "picks": np.array([6, 2])}
+    assert_agrees_with_peer(client, onnx_model(text), feed, terms=9)
 
 
 def test_a_variable_operand_is_packed_as_it_goes(each_target, random):

@@ -90,7 +90,7 @@ def _tallest_block(tensor: Contraction, row_count: Size, cache_bytes: int) -> Si
 
 def _next_matrix(tensor: Contraction, scope: Scope, otherwise: Pointer) -> Pointer:
     """Where the next of a batch of variable operands starts. The units of this one fetch it between them."""
-    loads = [load for load in scalars.loads(tensor.right) if tensor.column in load.free]
+    loads = [load for load in scalars.loads(tensor.right) if {tensor.column} <= load.free <= tensor.right.free]
     if not loads or not tensor.batch:
         return otherwise
     corner = {tensor.batch[-1]: tensor.batch[-1] + 1, **dict.fromkeys([*tensor.depth, tensor.column], 0)}
