@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 import grpc
+import psutil
 import pytest
 import yaml
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
@@ -174,9 +175,11 @@ def test_a_server_is_alive_but_not_ready_until_its_models_are(tmp_path):
         try:
             eventually(lambda: probe(health) == f"{health} is not ready", 60)
             assert "does not answer" in probe(address)
+            children = psutil.Process(process.pid).children(recursive=True)
         finally:
             process.terminate()
         assert process.wait(60) == 1
+    eventually(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children))
 
 
 @pytest.mark.parametrize(

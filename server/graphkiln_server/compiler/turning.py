@@ -29,6 +29,8 @@ TAP_CYCLES = 3
 # What Winograd's method leaves of the products.
 WINOGRAD_SHARE = 0.4
 FEW_OUTPUTS = 8
+# For a vector of products, where each output reads the image for itself.
+PLAIN_WINDOW_CYCLES = 3
 
 
 def turn_products(program: Program, lanes: int) -> Program:
@@ -116,5 +118,9 @@ def _pays(product: Contraction, spatial: list[Index], lanes: int) -> bool:
     transposes = (max(columns, lanes) + channels) / lanes * TRANSPOSE_CYCLES
     as_it_is = pixels * (vectors * each * share + transposes + (taps - 1) * TAP_CYCLES)
     packing = (depth - channels) * PACK_CYCLES + START_CYCLES
-    turned = columns * depth if _is_plain_window(product) else columns * each * TURNED_SLOWDOWN + packing
+    turned = (
+        columns * depth * PLAIN_WINDOW_CYCLES
+        if _is_plain_window(product)
+        else columns * each * TURNED_SLOWDOWN + packing
+    )
     return -(-pixels // lanes) * turned < as_it_is

@@ -52,16 +52,22 @@ _CONTEXT: Any = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__])
 
 
-# pebble's annotations call it `mp_context`, but it reads `context`, and would silently fork the server.
-@pebble.concurrent.process(name=_NAME, context=_CONTEXT)  # type: ignore[call-overload, untyped-decorator]
-def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
-    def leave_with_the_server() -> None:
+def leave_with_the_server() -> None:
+    """For a process of the server's, which would otherwise outlive one that is killed."""
+
+    def watch() -> None:
         server = multiprocessing.parent_process()
         assert server is not None
         server.join()
         os._exit(1)
 
-    threading.Thread(target=leave_with_the_server, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
+
+
+# pebble's annotations call it `mp_context`, but it reads `context`, and would silently fork the server.
+@pebble.concurrent.process(name=_NAME, context=_CONTEXT)  # type: ignore[call-overload, untyped-decorator]
+def _in_a_process(task: Callable[..., Any], *arguments: Any) -> Any:
+    leave_with_the_server()
     sys.setrecursionlimit(10_000)
     # Most of what a compile makes lives until it ends, so looking for garbage seldom pays.
     gc.freeze()

@@ -31,6 +31,7 @@ from ...runtime.catalog import Model
 from ...runtime.holdings import Holdings
 from ...runtime.memory import Buffer, aligned
 from ...runtime.registry import Registry
+from ...runtime.workers import leave_with_the_server
 from ..operations import Operations
 from .sources import Source
 
@@ -93,6 +94,7 @@ def _options(source: Source) -> tuple[Engine, FpmathMode | None]:
 
 @pebble.concurrent.process(timeout=READ_SECONDS, context=_FORKSERVER)  # type: ignore[call-overload, untyped-decorator]
 def _read(source: Source, copy_path: Path) -> _Reading:
+    leave_with_the_server()
     engine, mode = _options(source)
     graph = graphkiln.load(source.file)
     external_data = stamps(_external_files(source.file))
