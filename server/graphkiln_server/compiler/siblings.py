@@ -25,10 +25,11 @@ MOST_SIBLINGS = 4
 
 
 def merge_siblings(program: Program) -> Program:
-    constants, outputs = constant_tensors(program), set(program.outputs.values())
+    constants = constant_tensors(program)
+    left_alone = constants.union(program.outputs.values())
     families: defaultdict[object, list[Contraction]] = defaultdict(list)
     for tensor in program.tensors:
-        if isinstance(tensor, Contraction) and tensor not in outputs | constants and _can_merge(tensor, constants):
+        if isinstance(tensor, Contraction) and tensor not in left_alone and _can_merge(tensor, constants):
             families[_kinship(tensor)].append(tensor)
     # For each sibling: all of them, and where its own columns start.
     places = {
