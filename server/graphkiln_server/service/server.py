@@ -102,7 +102,10 @@ class Server:
 
     def drain(self, hurry: Callable[[], bool]) -> None:
         """Take no new connection, tell sessions to move, and go on until the calls stop coming."""
-        self._set_ready(False)
+        # The health library writes to its watchers under a lock, and one of them may never let a write end.
+        telling = threading.Thread(target=self._set_ready, args=[False], daemon=True)
+        telling.start()
+        telling.join(GRACE_SECONDS)
         self._stopping.set()
         started, journal = time.monotonic(), self._journal
         stopped = self._server.stop(self._settings.drain_seconds + GRACE_SECONDS)
