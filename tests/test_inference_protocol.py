@@ -1,5 +1,7 @@
 """The Open Inference Protocol (KServe v2), and reflection, as clients that know nothing of graphkiln use them."""
 
+import queue
+
 import grpc
 import numpy as np
 import onnx
@@ -9,7 +11,9 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from edge_support import WEIGHTS, X, channel_to, save_layer
-from support import assert_close, onnx_model, serving
+from graphkiln_server.service.kserve import messages
+from loads import OPTIONS, watched
+from support import assert_close, eventually, onnx_model, serving
 
 SERVICE = "inference.GRPCInferenceService"
 
@@ -89,6 +93,27 @@ def test_a_stream_goes_on_after_a_failure(call):
         "",
         [3, 48],
     )
+
+
+def test_a_stream_whose_replies_go_unread_is_closed_and_an_idle_one_is_not(tmp_path, random):
+    request = messages.SERVICE.methods_by_name["ModelInfer"].input_type
+    small, large = (GetMessageClass(request)(**layer(x)).SerializeToString() for x in (X, random(50_000, 64)))
+    with (
+        watched(save_layer(tmp_path / "layer.onnx"), "--max-stall-seconds", 2) as server,
+        grpc.insecure_channel(server.address, [*OPTIONS, ("grpc.http2.bdp_probe", 0)]) as channel,
+    ):
+        stream, requests = channel.stream_stream(f"/{SERVICE}/ModelStreamInfer"), queue.SimpleQueue()
+        idle = stream(iter(requests.get, None), timeout=120)
+        requests.put(small)
+        first = next(idle)
+        stalled = stream(iter([large]), timeout=120)
+        eventually(lambda: server.metric("sessions") == 2)
+        eventually(lambda: server.metric("sessions") == 1, 60)
+        with pytest.raises(grpc.RpcError):
+            list(stalled)
+        requests.put(small)
+        requests.put(None)
+        assert list(idle) == [first]
 
 
 def listed(datatype, **contents):

@@ -72,11 +72,13 @@ def test_a_damaged_cache_means_compiling_again(tmp_path, layer, damage):
             path.write_bytes(DAMAGE[damage](path.read_bytes()))
 
 
-def test_a_cache_that_others_can_write_to_is_not_trusted(tmp_path, layer):
+@pytest.mark.parametrize("opened", ["executables", "executables/*"])
+def test_a_cache_that_others_can_write_to_is_not_trusted(tmp_path, layer, opened):
     for _ in range(2):
         with serving("--cache-dir", tmp_path) as (address, _):
             assert costs(address, layer)[:2] == (1, 0)
-        (tmp_path / "executables").chmod(0o777)
+        for path in tmp_path.glob(opened):
+            path.chmod(0o777)
 
 
 def test_an_executable_heals_after_a_restart_and_a_tensor_is_lost(tmp_path, layer):

@@ -37,7 +37,7 @@ class Call:
         check_ports(signature, inputs)
         if stray := donated.difference(inputs):
             raise InvalidArguments(f"tensor {min(stray)} is not an input of this executable, and cannot be donated")
-        chosen = executable.related.get((executable.code.job, donated)) if donated else executable
+        chosen = executable.with_donated(donated)
         found = chosen and find_variant(chosen, inputs, {})
         if not found:
             check_kinds(signature, inputs)

@@ -40,8 +40,7 @@ class DiskCache:
 
     def _is_usable(self) -> bool:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        status = self._folder.stat()
-        if status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+        if _is_private(self._folder.stat()):
             return True
         log.warning("not using the cache in %s, as other users can write to it", self._folder)
         return False
@@ -89,6 +88,7 @@ class DiskCache:
                     sums = xxhash.xxh3_128_digest(key.encode() + description), _checksum(buffers)
                     file.writelines([_HEADER.pack(*sums, len(description)), description])
                     file.writelines(buffer.bytes.data for buffer in buffers)
+                path.chmod(0o600)
                 path.replace(self._folder / f"{key}{SUFFIX}")
         except OSError as error:
             log.warning("cannot write to the cache: %s", error)
@@ -112,8 +112,15 @@ class DiskCache:
                     total -= size
 
 
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
 def _description(file: IO[bytes], path: Path) -> tuple[Any, list[int], bytes] | None:
     """The value, and the buffers' lengths and checksum."""
+    # Whoever can write to a folder above ours could have swapped it since it was checked.
+    if not _is_private(os.fstat(file.fileno())):
+        return None
     description_sum, buffers_sum, length = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
     description = file.read(min(length, path.stat().st_size))
     if xxhash.xxh3_128_digest(path.stem.encode() + description) != description_sum:

@@ -55,12 +55,16 @@ class Executable:
         self._prepared = steady and Prepared(steady, code.load(steady.stage, self.constants, engine), engine)
         # Those of the same job for calls that break this one's assumptions, the newest first.
         self.variants: collections.deque[Executable] = collections.deque(maxlen=MOST_VARIANTS)
-        # Those of later stages, of loops' bodies, and of this job with inputs donated.
-        self.related: dict[tuple[bytes, frozenset[int]], Executable] = {}
+        self.related: dict[bytes, Executable] = {}  # Those of later stages and of loops' bodies, by their jobs.
+        # Those of the same job with some inputs donated, the newest first.
+        self.donating: collections.deque[tuple[frozenset[int], Executable]] = collections.deque(maxlen=MOST_VARIANTS)
         self.companions: tuple[object, ...] = ()  # What must live as long as this does.
         self._watched = sorted({watch.port for watch in self.plan.watches})
         # Partial, and not a method, so that no cycle keeps the weights alive.
         self._sizing = functools.lru_cache(REMEMBERED_SIZES)(functools.partial(_sizing, self.plan, self.stage))
+
+    def with_donated(self, donated: frozenset[int]) -> Executable | None:
+        return next((found for ports, found in self.donating.copy() if ports == donated), None) if donated else self
 
     def size_for(self, values: Mapping[int, Array], symbols: Mapping[Symbolic, int]) -> Sizing | None:
         """None for a call that breaks one of the plan's assumptions."""

@@ -71,9 +71,7 @@ class Flow:
         self, executable: Executable, inputs: Values, symbols: Symbols, donated: frozenset[int] = frozenset()
     ) -> Values:
         """The inputs, and all that the stages produce."""
-        values = dict(inputs)
-        if donated:
-            executable = self._related(executable, executable.code.job, donated)
+        values, executable = dict(inputs), executable.with_donated(donated) or self._donating(executable, donated)
         while True:
             found = find_variant(executable, values, symbols)
             variant, sizing = found or self._specialize(executable, values, symbols, donated)
@@ -84,10 +82,16 @@ class Flow:
                 return values
             executable, symbols, donated = self._related(variant, variant.plan.sequel), sizing.symbols, frozenset()
 
-    def _related(self, owner: Executable, job: bytes, donated: frozenset[int] = frozenset()) -> Executable:
-        if (job, donated) not in owner.related:
-            owner.related[job, donated] = self.registry.variant(owner.engine, job, None, donated, self.cancellation)
-        return owner.related[job, donated]
+    def _related(self, owner: Executable, job: bytes) -> Executable:
+        if job not in owner.related:
+            owner.related[job] = self.registry.variant(owner.engine, job, None, frozenset(), self.cancellation)
+        return owner.related[job]
+
+    def _donating(self, owner: Executable, donated: frozenset[int]) -> Executable:
+        executable = self.registry.variant(owner.engine, owner.code.job, None, donated, self.cancellation)
+        if not owner.with_donated(donated):  # Calls that came together have all waited for this one.
+            owner.donating.appendleft((donated, executable))
+        return executable
 
     def _specialize(
         self, executable: Executable, values: Values, symbols: Symbols, donated: frozenset[int]

@@ -66,8 +66,7 @@ class Gate(grpc.ServerInterceptor):
     def __init__(self, security: Security, limits: Limits, journal: Journal) -> None:
         self._security, self._limits, self._journal = security, limits, journal
         self.sessions, self.calls = Pool(limits.clients, "session"), Pool(limits.calls, "call")
-        self.health = Pool(HEALTH_THREADS, "health")
-        self._refusing = Pool(REFUSING_THREADS, "refusal")
+        self._health, self._refusing = Pool(HEALTH_THREADS, "health"), Pool(REFUSING_THREADS, "refusal")
         self._authorizations: dict[grpc.ServicerContext, str] = {}  # Of the open two-way streams.
         self._lapsed: set[str] = set()
 
@@ -75,8 +74,7 @@ class Gate(grpc.ServerInterceptor):
         if (handler := continuation(details)) is None:
             return None
         if details.method.startswith(HEALTH_CHECKS):
-            # A watch keeps no thread, and sets its own pool.
-            return handler if handler.response_streaming else _moved(handler, "unary_unary", self.health)
+            return _moved(handler, "unary_stream" if handler.response_streaming else "unary_unary", self._health)
         try:
             self._security.authenticate(authorization := dict(details.invocation_metadata).get("authorization", ""))
             if handler.stream_stream:

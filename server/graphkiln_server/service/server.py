@@ -66,7 +66,7 @@ class Server:
         from .health import Health  # noqa: PLC0415
         from .kserve.service import Inference  # noqa: PLC0415
 
-        health = Health(self._gate.health)
+        health = Health()
         self._server.add_generic_rpc_handlers([Inference(self._registry, self._journal, health).handler()])
         reflection.add_to(self._server)
         health.add_to(self._server)
@@ -102,10 +102,7 @@ class Server:
 
     def drain(self, hurry: Callable[[], bool]) -> None:
         """Take no new connection, tell sessions to move, and go on until the calls stop coming."""
-        # The health library writes to its watchers under a lock, and one of them may never let a write end.
-        telling = threading.Thread(target=self._set_ready, args=[False], daemon=True)
-        telling.start()
-        telling.join(GRACE_SECONDS)
+        self._set_ready(False)
         self._stopping.set()
         started, journal = time.monotonic(), self._journal
         stopped = self._server.stop(self._settings.drain_seconds + GRACE_SECONDS)

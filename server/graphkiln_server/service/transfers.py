@@ -101,7 +101,7 @@ def download(array: Array, strides: Sequence[int] = ()) -> Iterator[tuple[Downlo
 
 
 def unless_stalled(messages: Iterable[T], registry: Registry, abort: Callable[[], object]) -> Iterator[T]:
-    """A plain call's messages. It has a thread and a tensor, so it is ended if they stop flowing."""
+    """A call's messages. It has a thread and a tensor, so it is ended if they stop flowing."""
 
     def abort_if_stalled() -> None:
         if time.monotonic() - latest > registry.limits.stall_seconds:

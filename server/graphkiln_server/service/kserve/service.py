@@ -22,6 +22,7 @@ from ..failures import encode_error
 from ..health import LIVENESS, Health
 from ..journal import Entry, Journal
 from ..operations import encode_executable
+from ..transfers import unless_stalled
 from . import tensors
 from .messages import SERVICE, response
 
@@ -103,7 +104,7 @@ class Inference:
                     "error_message": encode_error(error).message,
                     "infer_response": {"id": request and request.id},
                 }
-            yield response("ModelStreamInfer", **result)
+            yield from unless_stalled([response("ModelStreamInfer", **result)], self._registry, context.cancel)
 
     def _infer(self, request: Any, cancellation: Cancellation, entry: Entry) -> Any:
         if request.id:
