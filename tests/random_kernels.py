@@ -101,7 +101,7 @@ class Case:
 def matmul(case):
     batch = case.pick([], [], [case.size(0, 1, 2, 3)], [2, 3])
     rows, depth = case.size(0, 1, 2, 7, 50, 401), case.size(0, 1, 2, 3, 31, 64, 129, 130, 259, 1100)
-    columns = case.size(0, 1, 5, 16, 65, 130, 200, 257)
+    columns = case.size(0, 1, 5, 16, 65, 130, 200, 257, 1030)
     left = case.operand(*batch, rows, depth, fixed=case.pick(False, False, False, True))
     right = case.weights(*case.pick(batch, []), depth, columns)
     if case.pick(False, False, False, True):
@@ -113,9 +113,13 @@ def matmul(case):
 
 def convolution(case):
     rank, groups = case.pick(1, 2, 2, 2, 3), case.pick(1, 1, 1, 2, 3)
-    kernel = case.pick([1] * rank, [3] * rank, [case.pick(1, 2, 3) for _ in range(rank)])
+    kernel = case.pick([1] * rank, [3] * rank, [case.pick(1, 2, 3, 4, 5, 7) for _ in range(rank)])
     strides, dilations = (case.pick([1] * rank, [1] * rank, [case.pick(1, 2) for _ in range(rank)]) for _ in range(2))
-    before, after = ([case.pick(0, 1, 2) * (taps > 1) for taps in kernel] for _ in range(2))
+    # With the least image, the padding makes room for a long window.
+    least = [max((taps - 1) * dilation - 3, 0) // 2 for taps, dilation in zip(kernel, dilations, strict=True)]
+    before, after = (
+        [room + case.pick(0, 1, 2) * (k > 1) for k, room in zip(kernel, least, strict=True)] for _ in range(2)
+    )
     channels, filters = case.pick(1, 2, 3, 16, 18, 35, 64), case.pick(1, 7, 32, 70, 190)
     batch, image = case.size(0, 1, 1, 2, 3), [case.size(5, 6, *(9, 16, 21) * (rank < 3)) for _ in range(rank)]
     source = case.operand(batch, channels * groups, *image)

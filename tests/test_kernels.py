@@ -85,6 +85,32 @@ def test_winograd(each_target, random, shape, outputs, groups, pad):
     assert templates(builder) == ["winograd"]
 
 
+@pytest.mark.parametrize("each_target", ["zen5", "avx2", "sse", "neon"], indirect=True)
+@pytest.mark.parametrize(
+    ("image", "kernel", "strides", "fixed"),
+    [
+        ((2, 33, 21, 30), (40, 5, 5), [1, 1], True),
+        ((2, 32, 20, 23), (37, 7, 7), [1, 1], True),
+        ((2, 48, 41, 39), (70, 7, 5), [2, 2], True),
+        ((1, 300, 17, 19), (20, 7, 3), [1, 1], True),
+        ((2, 100, 201), (130, 11), [1], True),
+        ((1, 32, 4, 17, 18), (48, 2, 3, 3), [1, 1, 1], True),
+        ((3, 64, 40, 41), (64, 3, 3), [1, 1], False),
+    ],
+)
+@pytest.mark.cpu_only
+def test_winograd_takes_long_and_strided_windows(each_target, random, image, kernel, strides, fixed):
+    x, weights = random(*image), random(kernel[0], image[1], *kernel[1:])
+    before, after, ones = [taps // 2 for taps in kernel[1:]], [1] * len(strides), [1] * len(strides)
+    builder = Builder()
+    window = {"strides": strides, "pads_begin": before, "pads_end": after, "dilations": ones}
+    given = builder.constant(weights) if fixed else weights
+    builder.op("Convolution", np.moveaxis(x, 1, -1).copy(), given, weights_format="OIX", **window)
+    expected = np.moveaxis(convolve(x, weights, strides, ones, before, after), 1, -1)
+    assert_close(builder.run(each_target), expected, terms=weights[0].size)
+    assert templates(builder)[-1] == "winograd"
+
+
 def attention(random, depth, value_depth):
     builder = Builder()
     q = builder.input(random(), ["batch", 3, "queries", depth])

@@ -9,6 +9,7 @@ import pytest
 import random_kernels
 from graphkiln import ops
 from graphkiln_kernels.cpu import native
+from graphkiln_kernels.cpu.dots import Dot
 from graphkiln_kernels.cpu.target import TARGETS
 from support import Builder, assert_agrees_with_peer, assert_close, convolve, onnx_model, softmax
 
@@ -258,6 +259,31 @@ def test_a_variable_operand_may_be_gathered(client, random):
     assert_agrees_with_peer(client, onnx_model(text), feed, terms=9)
 
 
+@on("zen5", "avx2", "sse", "neon")
+@pytest.mark.parametrize("narrow", [BF16, np.float16])
+def test_weights_that_were_widened_give_the_bits_of_any_others(each_target, random, narrow):
+    """One weight that no narrow type holds keeps its panel in f32, and the other columns must not notice."""
+    weights, x = (random(700, 150) / 8).astype(narrow).astype(np.float32), random(37, 700)
+    x[5, 3], x[20, 9] = 1e6, np.inf  # Rows that are summed plainly, among those that are not.
+    spoilt = weights.copy()
+    spoilt[-1, [0, 149]] = np.nextafter(spoilt[-1, [0, 149]], np.float32(9))
+    halved, whole = multiplier(each_target, weights), multiplier(each_target, spoilt)
+    for rows in (x[:1], x):
+        np.testing.assert_array_equal(halved(rows)[:, 1:-1], whole(rows)[:, 1:-1])
+    for run, matrix in ((halved, weights), (whole, spoilt)):
+        assert_close(run(x)[6:20], x[6:20].astype(np.float64) @ matrix, terms=700)
+
+
+@on("zen5", "avx2")
+@pytest.mark.parametrize("fixed", [True, False])
+@pytest.mark.parametrize(("k", "n"), [(19, 1203), (150, 1100), (1100, 128)])
+def test_panels_side_by_side_serve_few_rows_and_many_alike(each_target, random, k, n, fixed):
+    run, x = multiplier(each_target, weights := random(k, n), fixed=fixed), random(401, k)
+    assert_close(many := run(x), x.astype(np.float64) @ weights, terms=k)
+    for rows in (2, 13, 50):
+        np.testing.assert_array_equal(run(x[:rows]), many[:rows])
+
+
 def test_a_variable_operand_is_packed_as_it_goes(each_target, random):
     x, weights = random(3, 700), random(150, 700)
     builder = Builder()
@@ -269,19 +295,22 @@ def test_a_variable_operand_is_packed_as_it_goes(each_target, random):
 @pytest.mark.parametrize(
     ("target", "tile", "instruction"),
     [
-        ("zen5", "CROSSED.5.4.64", "vaddps"),
-        ("avx512-bf16", "BFLOAT.6.4.64", "vdpbf16ps"),
-        ("avx512-vnni", "SCALED.6.4.64", "vpdpwssds"),
-        ("avx512-vnni", "BYTE.6.4.64", "vpdpbusd"),
-        ("avx512", "FLOAT.6.4.64", "vfmadd231ps"),
-        ("avx2", "SCALED.6.2.16", "vpmaddwd"),
-        ("neon", "FLOAT.6.4.16", "fmla"),
-        ("neon-dot", "SIGNED_BYTE.6.4.16", "sdot"),
+        ("zen5", "CROSSED.4.64", "vaddps"),
+        ("avx512-bf16", "BFLOAT.4.64", "vdpbf16ps"),
+        ("avx512-vnni", "SCALED.4.64", "vpdpwssds"),
+        ("avx512-vnni", "BYTE.4.64", "vpdpbusd"),
+        ("avx512", "FLOAT.4.64", "vfmadd231ps"),
+        ("avx512", "FLOAT.2.32", "vfmadd231ps"),
+        ("zen5", "CROSSED.2.32", "vaddps"),
+        ("avx2", "SCALED.2.16", "vpmaddwd"),
+        ("neon", "FLOAT.4.16", "fmla"),
+        ("neon-dot", "SIGNED_BYTE.4.16", "sdot"),
     ],
 )
 def test_a_tile_keeps_its_sums_in_registers(target, tile, instruction):
     name = f"routine.tiles._tiles.{tile}"
-    rows, vectors = map(int, tile.split(".")[1:3])
+    dot, vectors, width = tile.split(".")
+    rows, vectors = Dot[dot].tallest_tile(NAMED_TARGETS[target], int(width)), int(vectors)
     tallest = native.assembly(name, NAMED_TARGETS[target]).split(f"{name}.{rows}:")[1]
     inner_loop = max(
         re.split(r"\.LBB\w+:|%bb\.\d+:|\t(?:j\w+|b\.\w+)\t", tallest), key=lambda block: block.count(instruction)

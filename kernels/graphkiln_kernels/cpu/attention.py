@@ -16,7 +16,17 @@ from .feeds import Feed
 from .kernel import Kernel
 from .maps import Nest
 from .methods import feed_for
-from .products import Epilogue, Panel, Share, dot_of, join_rows, panel_width, plain_columns, with_whole_words
+from .products import (
+    Epilogue,
+    Panel,
+    Share,
+    dot_of,
+    join_rows,
+    panel_width,
+    plain_columns,
+    tile_height,
+    with_whole_words,
+)
 from .scaled import scale_panel, words_for
 from .scope import Scope
 from .skipping import Skipping
@@ -33,12 +43,11 @@ def emit_attention(tensor: Attention, kernel: Kernel) -> Size:
     mixture = dataclasses.replace(tensor.mixture, layout=tensor.layout)
     batch = [index for index in mixture.indices if index in (*scores.batch, *mixture.batch)]
     row_index, row_values = join_rows(mixture, [index for index in mixture.rows if index not in batch])
-    epilogue, tile_rows = Epilogue.of(mixture, row_values), dot_of(scores).shape(target).rows
+    epilogue, tile_rows = Epilogue.of(mixture, row_values), tile_height(scores, target)
     share = Share.of(kernel, batch, row_index.extent, BLOCK_ROWS, tile_rows, 1)
     scope = share.scope
 
-    heads = sizes.product(index.extent for index in batch)
-    with_new_head = kernel.starts_group(sizes.divide(share.units, heads))
+    with_new_head = kernel.starts_group(share.block.extent)
     keys, values = (_Columns.pack(part, kernel, scope, with_new_head) for part in (scores, mixture))
 
     # The function of one row, which reads its scores and writes its weights.
@@ -146,6 +155,7 @@ class _Columns:
                 offset=run.first,
                 depth=run.length,
                 right=right + (tap * words + run.first) * self.width,
+                right_step=self.width,
                 sums=sums + tile.first * scope.size(sums_step),
                 sums_step=scope.size(sums_step),
                 accumulate=tap + run.first,

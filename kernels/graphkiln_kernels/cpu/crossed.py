@@ -20,21 +20,34 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import access, scalars, sizes
-from ..ir.scalars import BOOLEAN, F32, S32, Load, Operation
+from ..ir.scalars import BOOLEAN, F32, S32, S64, Load, Operation
 from ..ir.sizes import Size
 from ..ir.tensors import Contraction
+from . import halving
 from .control import Variable, call_named, function, loop, when
 from .delegation import Delegated
 from .dots import Dot
 from .feeds import Converted
 from .functions import EXPONENT_BITS, across_lanes
-from .products import Panel, converted_columns
+from .products import Panel, converted_columns, width_of
 from .routines import Routine
 from .scope import Scope
 from .target import Target
 from .tiles import CROSSED_STEP_WORDS as THIRDS
-from .tiles import Tile
-from .values import Pointer, Value, at_least, constant, first_lanes, fma, interleave, intrinsic, select
+from .tiles import Tile, tiles_for
+from .values import (
+    Operand,
+    Pointer,
+    Value,
+    at_least,
+    at_most,
+    constant,
+    first_lanes,
+    fma,
+    interleave,
+    intrinsic,
+    select,
+)
 
 # A levelled weight that is further than this factor from one is negligible. A column may have one in so many.
 NEGLIGIBLE = 2.0**10
@@ -52,14 +65,16 @@ def as_crossed(product: Contraction, plain: Load) -> Contraction:
 
     Each matrix has a level for each step of the depth, and after them a one if they suit it, or else a zero.
     """
-    assert plain.tensor.layout is not None
-    batch, width = [index.extent for index in product.batch], plain.tensor.layout.panel_width
+    batch, width = [index.extent for index in product.batch], width_of(plain)
     depth, at = sizes.product(index.extent for index in product.depth), plain.position[: len(batch)]
     numbers = (depth, product.column.extent)
     levels = Delegated.of(_level_depth(width), [plain.tensor], numbers, sizes.product(batch), (*batch, depth + 1))
+    header = int(halving.is_worthwhile(depth, product.column.extent))
     return dataclasses.replace(
         product,
-        right=converted_columns(plain, sizes.round_up(depth, THIRDS) + 2, _level_panel, levels),
+        right=converted_columns(
+            plain, sizes.round_up(depth, THIRDS) + 2, _level_panel(width, header), levels, header=header
+        ),
         shortcut=scalars.cast(Load(levels, (*at, depth)), BOOLEAN),
     )
 
@@ -122,13 +137,13 @@ def _level_depth(module: Any, name: str, target: Target, panel_width: str) -> No
 
 
 @Routine
-def _level_panel(module: Any, name: str, target: Target, panel_width: str) -> None:
+def _level_panel(module: Any, name: str, target: Target, panel_width: str, header_rows: str) -> None:
     """After its steps, a column has its own sum and its scale."""
-    width = int(panel_width)
+    width, header = int(panel_width), int(header_rows)
     with function(module, name, 6) as (panel, result, plain, all_levels, depth, columns):
-        levels = Pointer.at(all_levels, F32) + panel // ((columns + width - 1) // width) * (depth + 1)
-        steps = (depth + THIRDS - 1) // THIRDS
-        copy = Pointer.at(result, F32) + panel * (steps * THIRDS + 2) * width
+        panels, steps = (columns + width - 1) // width, (depth + THIRDS - 1) // THIRDS
+        levels = Pointer.at(all_levels, F32) + panel // panels * (depth + 1)
+        copy = Pointer.at(result, F32) + (panel * (header + steps * THIRDS + 2) + header) * width
 
         def row(k: Value) -> Value:
             return (Pointer.at(plain, F32) + (panel * depth + k) * width).load(width) * _inverse(levels[k])
@@ -143,12 +158,18 @@ def _level_panel(module: Any, name: str, target: Target, panel_width: str) -> No
                 (copy + (step * THIRDS + third) * width).store(term)
         for place, vector in enumerate((select(levels[depth] > 0, own_sums.value, 0), scales)):
             (copy + (steps * THIRDS + place) * width).store(vector)
+        if header:
+            halving.halve(copy, steps * THIRDS, width, columns - panel % panels * width)
 
 
 class CrossedRows(Converted):
     """After its steps, a row's copy has its own sum and its scale. That is negated if it must be summed plainly."""
 
     grain = THIRDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._least_scale = self.kernel.scratch(F32, 1)  # Of the rows so far.
 
     def words_for(self, length: Size) -> Size:
         return sizes.round_up(length, THIRDS)
@@ -158,18 +179,40 @@ class CrossedRows(Converted):
         [last] = scalars.loads(self.product.shortcut)
         levels = scope.buffers[last.tensor] + scope.size(access.offset(last) - self.length)
         call_named(_level_row(), self._floats(scope), levels, scope.size(self.length), copy)
+        scale = Pointer(copy.raw, F32)[scope.size(self.words + 1)]
+        self._least_scale[0] = select(row > 0, at_most(scale, self._least_scale[0]), scale)
+
+    def multiply(self, scope: Scope, tile: Tile, rows: Operand, panel: Panel) -> None:
+        crossed, plain = (tiles_for(scope, dot, panel) for dot in (Dot.CROSSED, Dot.FLOAT))
+        with when(has_plain_rows := self._least_scale[0] < 0):
+            call_named(_multiply_runs(), crossed, plain, rows, scope.size(self.words + 1), *tile.arguments)
+        with when(~has_plain_rows):
+            tile.multiply(crossed, rows)
 
     def restore(self, scope: Scope, row: Value, panel: Panel, sums: Pointer) -> None:
-        assert self.product.shortcut is not None
         right, words, lanes = panel.packed(scope, self.product), scope.size(self.words), panel.width
         own_sum, scale = (Pointer.at(self.table[row], F32)[words + place] for place in range(2))
         column_sums, column_scales = ((right + (words + place) * lanes).load(lanes) for place in range(2))
-        with when(scale >= 0):
-            sums.store((sums.load(lanes) - (column_sums + own_sum)) * scale * column_scales)
-        with when((scale < 0) & scope.evaluate(self.product.shortcut)):
-            tile = Tile(left=self.table + row, depth=words, right=right, sums=sums, sums_step=0, ahead=sums)
-            tile.multiply(scope, Dot.FLOAT, self.tile_rows, 1, panel)
-            sums.store(sums.load(lanes) * -scale * column_scales)
+        surplus = select(scale >= 0, column_sums + own_sum, 0)
+        sums.store((sums.load(lanes) - surplus) * intrinsic("fabs", scale) * column_scales)
+
+
+@Routine
+def _multiply_runs(module: Any, name: str, target: Target) -> None:
+    """Each run of a tile's rows that are all crossed, or all plain."""
+    names = [field.name for field in dataclasses.fields(Tile)]
+    with function(module, name, 4 + len(names)) as (crossed, plain, rows, scale_place, *arguments):
+        fields: dict[str, Any] = dict(zip(names, arguments, strict=True))
+        table, sums, first = Pointer.at(fields["left"], S64), Pointer.at(fields["sums"], F32), Variable(constant(0))
+
+        def is_plain(row: Value) -> Value:
+            return Pointer.at(table[at_most(row, rows - 1)], F32)[scale_place] < 0
+
+        with loop(rows) as row, when((row + 1).equals(rows) | is_plain(row) ^ is_plain(row + 1)):
+            fields.update(left=table + first.value, sums=sums + first.value * fields["sums_step"])
+            run = Tile(**fields)
+            run.multiply(select(is_plain(row), plain, crossed), row + 1 - first.value)
+            first.value = row + 1
 
 
 @Routine

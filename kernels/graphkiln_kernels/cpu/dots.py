@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -18,13 +18,13 @@ from .values import Value, builder, call, constant, fma, llvm_type
 WORD_BYTES = 4
 # Two products of such a weight and any byte sum to less than 2**15.
 LARGEST_IN_PAIRS = 64
+# A narrow tile needs more rows to hide the latency of its sums. Each row has its address in a register.
+MOST_ROWS = 8
 
 
-class Shape(NamedTuple):
-    """The most sums that a tile keeps in registers."""
-
-    rows: int
-    vectors: int
+def widest_tile(target: Target) -> int:
+    """In vectors."""
+    return target.registers // 8
 
 
 class Dot(enum.Enum):
@@ -46,12 +46,14 @@ class Dot(enum.Enum):
     def numbers_in_word(self) -> int:
         return WORD_BYTES // self.left.itemsize
 
-    def shape(self, target: Target) -> Shape:
+    def tallest_tile(self, target: Target, width: int) -> int:
         """The sums, a row of the right operand and a splat take 15 of 16 registers, or 29 of 32.
 
         A crossed step holds twice the operands, and two sums of them.
         """
-        return Shape(5 if self is Dot.CROSSED else 6, target.registers // 8)
+        if 2 * width <= widest_tile(target) * target.lanes:
+            return MOST_ROWS
+        return 5 if self is Dot.CROSSED else 6
 
     def instruction(self, target: Target) -> str:
         """The one that multiplies whole words and adds them to the sums, if the target has it."""

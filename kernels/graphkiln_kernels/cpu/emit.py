@@ -16,7 +16,7 @@ from . import routines
 from .attention import emit_attention
 from .contraction import emit_contraction
 from .delegation import Delegated, emit_delegated
-from .kernel import TEAM_SIZE, Kernel, define_kernel
+from .kernel import Kernel, define_kernel
 from .maps import emit_extension, emit_map, emit_slice
 from .prefix import emit_prefix
 from .scatter import emit_scatter
@@ -41,11 +41,10 @@ TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
 
 def emit_kernel(tensor: Tensor, call: Call, target: Target) -> Source:
     module = ir.Module()
-    with define_kernel(module, call.name, target, (*call.arguments, TEAM_SIZE)) as kernel:
+    with define_kernel(module, call.name, target, call.arguments) as kernel:
         units = TEMPLATES[type(tensor)](tensor, kernel)
-    return Source(
-        str(module), units, (TEAM_SIZE,), kernel.scratch_bytes, tuple(filter(routines.is_routine, module.globals))
-    )
+    called = tuple(filter(routines.is_routine, module.globals))
+    return Source(str(module), units, tuple(kernel.given_sizes), kernel.scratch_bytes, called)
 
 
 def emit_support(target: Target) -> list[str]:

@@ -9,17 +9,14 @@ from ..ir import access, scalars, sizes
 from ..ir.scalars import S32, S64
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Contraction
-from .control import loop, when
+from .control import loop
 from .dots import WORD_BYTES, Dot
 from .kernel import Kernel
-from .products import Panel, Rows, dot_of, padding_run
+from .products import Panel, Rows, dot_of, padding_run, tile_height
 from .scope import Scope
 from .target import CACHE_LINE
-from .tiles import Tile
-from .values import Operand, Pointer, Value
-
-# The tiles for weights that allow a method's shortcut, and for those that do not.
-_SHORTCUTS = {Dot.BYTE: (Dot.SMALL_BYTE, Dot.BYTE), Dot.CROSSED: (Dot.CROSSED, Dot.FLOAT)}
+from .tiles import Tile, tiles_for
+from .values import Operand, Pointer, Value, select
 
 
 @dataclass
@@ -36,7 +33,7 @@ class Feed:
 
     def __post_init__(self) -> None:
         self.dot = dot_of(self.product)
-        self.tile_rows = self.dot.shape(self.kernel.target).rows
+        self.tile_rows = tile_height(self.product, self.kernel.target)
         self.taps, self.words = self._prepare()
         self.table = self.kernel.scratch(S64, self.taps * self.height)
 
@@ -61,13 +58,10 @@ class Feed:
                 (start + channel).prefetch()
 
     def multiply(self, scope: Scope, tile: Tile, rows: Operand, panel: Panel) -> None:
-        if self.product.shortcut is None:
-            tile.multiply(scope, self.dot, self.tile_rows, rows, panel)
-            return
-        allowed = scope.evaluate(self.product.shortcut)
-        for condition, dot in zip((allowed, ~allowed), _SHORTCUTS[self.dot], strict=True):
-            with when(condition):
-                tile.multiply(scope, dot, self.tile_rows, rows, panel)
+        tiles = tiles_for(scope, self.dot, panel)
+        if self.product.shortcut:
+            tiles = select(scope.evaluate(self.product.shortcut), tiles_for(scope, Dot.SMALL_BYTE, panel), tiles)
+        tile.multiply(tiles, rows)
 
     def restore(self, scope: Scope, row: Value, panel: Panel, sums: Pointer) -> None:
         """Turn what the tiles left for one row into the sums of products."""

@@ -7,8 +7,8 @@ there are may depend on the team's size, but no element's arithmetic does.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..ir import sizes
@@ -32,7 +32,17 @@ class Kernel:
     unit: Value
     previous_unit: Value  # The last one that this thread ran in this step, or -1. Its scratch is intact.
     scratch_start: Pointer
+    argument: Callable[[int], Value]  # One of those that follow the call's own.
     scratch_bytes: Size = 0
+    given_sizes: list[Size] = field(default_factory=list)
+
+    def given(self, size: Size) -> Size:
+        """A name for a size that the runtime works out, once for all units. Only such a one may use `TEAM_SIZE`."""
+        if isinstance(size, int):
+            return size
+        self.scope.known[name := Symbol(f"given {len(self.given_sizes)}")] = self.argument(len(self.given_sizes))
+        self.given_sizes.append(size)
+        return name
 
     def scratch(self, dtype: DType, count: Size) -> Pointer:
         """Room that belongs to this thread."""
@@ -51,8 +61,12 @@ def define_kernel(module: Any, name: str, target: Target, arguments: Sequence[Ar
     """The first argument is the result. Each is found in the call's frame, through the step's list of slots."""
     with function(module, name, 6) as (frame, slots, unit, previous_unit, scratch, status), features.targeting(target):
         scope = Scope(target.lanes, target.lanes, {}, {}, Pointer.at(status, S64))
+
+        def read(number: int) -> Value:
+            return Pointer.at(frame, S64)[Pointer.at(slots, S64)[number]]
+
         for number, argument in enumerate(arguments):
-            value = Pointer.at(frame, S64)[Pointer.at(slots, S64)[number]]
+            value = read(number)
             if isinstance(argument, Symbol):
                 scope.known[argument] = value
             elif isinstance(argument, Fault):
@@ -60,4 +74,12 @@ def define_kernel(module: Any, name: str, target: Target, arguments: Sequence[Ar
             else:
                 scope.buffers[argument] = Pointer.at(value, argument.dtype)
         result = next(iter(scope.buffers.values()))
-        yield Kernel(target, scope, result, unit, previous_unit, Pointer.at(scratch, U8))
+        yield Kernel(
+            target,
+            scope,
+            result,
+            unit,
+            previous_unit,
+            Pointer.at(scratch, U8),
+            lambda number: read(len(arguments) + number),
+        )

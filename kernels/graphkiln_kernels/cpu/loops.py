@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..ir import access, scalars, sizes
+from ..ir.guesses import typical
 from ..ir.ragged import ragged_indices
 from ..ir.scalars import Load, Lookup, Reduce, Scalar
 from ..ir.sizes import Index, Shape, Size
@@ -24,7 +25,6 @@ FEWEST_WIDE_ELEMENTS = 2048
 STREAMED_BYTES = 24 << 20
 MOST_INTERLEAVED = 4
 MOST_SEGMENTS = 8
-TYPICAL_SIZE = 64
 FEWEST_ROWS = 2
 # The most neighbours that go past one set of weights, and the registers that they need meanwhile.
 LONGEST_ROW = 128
@@ -203,10 +203,6 @@ class Loops:
             self._substitute(index, piece * span + within)
         self.inner.insert(0, within)
         return within
-
-
-def typical(size: Size) -> int:
-    return sizes.estimate(sizes.substitute(size, dict.fromkeys(sizes.indices_in(size), 0)), lambda _: TYPICAL_SIZE)
 
 
 def _is_short(index: Index, lanes: int) -> bool:

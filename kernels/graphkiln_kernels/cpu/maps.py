@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ..ir import access, scalars, sizes
+from ..ir.guesses import typical
 from ..ir.interior import interior
 from ..ir.recurrence import Slice
 from ..ir.scalars import Load, Scalar
@@ -15,7 +16,7 @@ from ..ir.tensors import Extension, Map, Tensor, map_over
 from . import reductions, squares, vectors
 from .control import Piece, Variable, loop, pieces, when
 from .kernel import Kernel
-from .loops import STREAMED_BYTES, Loops, transposed_loads, typical
+from .loops import STREAMED_BYTES, Loops, transposed_loads
 from .passes import Pass, points_at_once, prefetch_share, split_into_passes
 from .scope import Scope
 from .values import Pointer, Value, at_most, constant

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir import access, scalars, sizes
+from ..ir.guesses import typical
 from ..ir.scalars import Load, Reduce, Scalar
 from ..ir.sizes import Index
 from ..ir.tensors import Private, Tensor
 from .control import loop
-from .loops import Loops, typical
+from .loops import Loops
 from .scope import Scope
 from .target import CACHE_LINE
 

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir import access, scalars, sizes, storage
 from ..ir.scalars import S32, Accumulated, Inside, Load, Operation, Scalar
-from ..ir.sizes import Index, Shape, Size
+from ..ir.sizes import Index, Shape, Size, Symbol
 from ..ir.tensors import Contraction, Layout, Private, Tensor, map_over, positions
-from .control import Piece, when
+from .control import Piece, pieces, when
 from .delegation import Delegated
-from .dots import WORD_BYTES, Dot
+from .dots import WORD_BYTES, Dot, widest_tile
 from .kernel import TEAM_SIZE, Kernel
-from .routines import Routine
 from .scope import Scope
 from .target import CACHE_LINE, Target
-from .values import Pointer, Value, at_most, select
+from .values import Operand, Pointer, Value, at_least, select
 
 # So many pay for each thread fetching all of the weights.
 ROWS_FOR_A_THREAD = 48
 # Blocks are cut into about so many for the sake of balance, or more if threads would otherwise idle.
 FINEST_CUT = 3
+# After so many units for each thread, one more or less makes little difference.
+MANY_ROUNDS = 12
 
 
 def dot_of(product: Contraction) -> Dot:
@@ -36,10 +38,14 @@ def dot_of(product: Contraction) -> Dot:
 
 def panel_width(product: Contraction, target: Target) -> int:
     """The widest tile, narrowed as far as that adds no panel."""
-    columns, widest = product.column.extent, dot_of(product).shape(target).vectors * target.lanes
+    columns, widest = product.column.extent, widest_tile(target) * target.lanes
     if not isinstance(columns, int) or columns == 0:
         return widest
     return math.ceil(columns / math.ceil(columns / widest) / target.lanes) * target.lanes
+
+
+def tile_height(product: Contraction, target: Target) -> int:
+    return dot_of(product).tallest_tile(target, panel_width(product, target))
 
 
 def right_in_words(product: Contraction) -> tuple[list[Index], Scalar]:
@@ -95,20 +101,25 @@ def plain_columns(product: Contraction, batch: Sequence[Index], target: Target) 
     return Load(packed, (*positions(batch), *[0] * len(depth), product.column.position))
 
 
-def converted_columns(plain: Load, words: Size, routine: Routine, *others: Tensor) -> Load:
-    """Panels that are `words` deep. `routine(width)` makes each, given their depth and the number of columns."""
+def width_of(packed: Load) -> int:
+    assert packed.tensor.layout is not None
+    return packed.tensor.layout.panel_width
+
+
+def converted_columns(plain: Load, words: Size, routine: str, *others: Tensor, header: int = 0) -> Load:
+    """Panels of a header and `words` rows. `routine` makes each, given the plain depth and the number of columns."""
     layout, shape = plain.tensor.layout, plain.tensor.shape
     assert layout is not None
     batch, width = layout.panel_depth, layout.panel_width
     converted = Delegated.of(
-        routine(width),
+        routine,
         [plain.tensor, *others],
         numbers=(sizes.product(shape[batch:-1]), shape[-1]),
         units=sizes.product(shape[:batch]) * sizes.ceiling(shape[-1], width),
-        shape=(*shape[:batch], words, shape[-1]),
+        shape=(*shape[:batch], header + words, shape[-1]),
         layout=Layout(tuple(range(batch + 2)), width, batch),
     )
-    return Load(converted, (*plain.position[:batch], 0, plain.position[-1]))
+    return Load(converted, (*plain.position[:batch], header, plain.position[-1]))
 
 
 def join_rows(contraction: Contraction, rows: Sequence[Index]) -> tuple[Index, dict[Index, Size]]:
@@ -170,6 +181,22 @@ def padding_run(kernel: Kernel, rows: Rows) -> Pointer:
     return padding
 
 
+@contextlib.contextmanager
+def depth_slices(taps: Value, words: Value, deepest: Value, grain: int) -> Iterator[tuple[Piece, Piece]]:
+    """Loop over slices of the depth. Each is some whole runs, or a part of one."""
+    with pieces(taps, at_least(deepest // at_least(words, 1), 1)) as some_taps, pieces(words, deepest, grain) as run:
+        yield some_taps, run
+
+
+class Stream(NamedTuple):
+    """A right operand that is `step` words from one row to the next, and one that is needed after it."""
+
+    words: Pointer
+    step: Operand
+    coming: Pointer
+    coming_bytes: Operand  # In each of its rows.
+
+
 @dataclass(frozen=True)
 class Share:
     """The part of a batch of products that is one unit of work: a block of rows by a group of columns."""
@@ -178,32 +205,40 @@ class Share:
     first_row: Value
     row_count: Value
     tile_count: Value
-    panel: Index
+    block: Index
+    group: Index
     units: Size
 
     @staticmethod
-    def of(kernel: Kernel, batch: Sequence[Index], rows: Size, tallest: Size, tile_rows: int, panels: Size) -> Share:
-        others = sizes.product(index.extent for index in batch) * panels
+    def of(kernel: Kernel, batch: Sequence[Index], rows: Size, tallest: Size, tile_rows: int, groups: Size) -> Share:
+        others = sizes.product(index.extent for index in batch) * groups
         # A thread with rows of its own finds them in its cache from one layer to the next, and converts only those.
-        # And where the rest does not divide evenly among the team, the rows must.
+        # And where the rest is little and does not divide evenly among the team, the rows must.
         plenty = 0 if batch else sizes.divide(rows, ROWS_FOR_A_THREAD * TEAM_SIZE)
-        multiple = 1 + (TEAM_SIZE - 1) * sizes.minimum(sizes.remainder(others, TEAM_SIZE) + plenty, 1)
+        uneven = sizes.minimum(sizes.remainder(others, TEAM_SIZE), sizes.maximum(MANY_ROUNDS * TEAM_SIZE - others, 0))
+        multiple = 1 + (TEAM_SIZE - 1) * sizes.minimum(uneven + plenty, 1)
         fewest = sizes.ceiling(rows, tallest)
         # In a large team that would leave slivers. Fewer blocks do, if they nearly fill a whole number of rounds.
         filling = sizes.divide(sizes.round_up(FINEST_CUT * fewest * others, TEAM_SIZE), sizes.maximum(others, 1))
         blocks = sizes.minimum(sizes.minimum(sizes.round_up(fewest, multiple), filling), sizes.ceiling(rows, tile_rows))
-        block, panel = Index(blocks), Index(panels)
-        scope = kernel.scope.bind_all([*batch, block, panel], kernel.unit)
-        first, last = (scope.size(number * rows) // scope.size(blocks) for number in (block, block + 1))
+        block, group = Index(kernel.given(blocks)), Index(kernel.given(groups))
+        scope = kernel.scope.bind_all([*batch, block, group], kernel.unit)
+        first, last = (scope.size(number * rows) // scope.size(block.extent) for number in (block, block + 1))
         tiles = (last - first + tile_rows - 1) // tile_rows
-        return Share(scope, first, last - first, tiles, panel, others * blocks)
+        return Share(scope, first, last - first, tiles, block, group, others * blocks)
 
-    def streaming(self, right: Pointer, depth: Value, width: int, tile: Piece, coming: Pointer) -> dict[str, Any]:
-        """A tile's right operand. Between them, the block's tiles fetch as much again of what is `coming`."""
-        row_bytes = width * WORD_BYTES
-        step = at_most((self.tile_count + row_bytes - 1) // self.tile_count, row_bytes // 2)
-        ahead = coming + tile.number * depth * step // WORD_BYTES
-        return {"right": right, "ahead": ahead, "ahead_step": step}
+    def part_of(self, panels: Size) -> tuple[Size, Size]:
+        """The first of this group's panels, and how many it has."""
+        scope, first, count = self.scope, Symbol("first panel"), Symbol("panels")
+        start, end = (scope.size(n * panels) // scope.size(self.group.extent) for n in (self.group, self.group + 1))
+        scope.known.update({first: start, count: end - start})
+        return first, count
+
+    def streaming(self, stream: Stream, depth: Value, tile: Piece) -> dict[str, Any]:
+        """A tile's right operand. Between them, the block's tiles fetch as many steps again of what is coming."""
+        step = (self.tile_count + stream.coming_bytes - 1) // self.tile_count
+        ahead = stream.coming + tile.number * depth * step // WORD_BYTES
+        return {"right": stream.words, "right_step": stream.step, "ahead": ahead, "ahead_step": step}
 
 
 @dataclass(frozen=True)
@@ -216,7 +251,7 @@ class Panel:
     columns: Size  # Of all the panels.
 
     @staticmethod
-    def of(number: Index, columns: Size, width: int) -> Panel:
+    def of(number: Size, columns: Size, width: int) -> Panel:
         return Panel(number * width, sizes.minimum(width, columns - number * width), width, columns)
 
     def possible_vectors(self, lanes: int) -> Sequence[int]:
@@ -227,11 +262,11 @@ class Panel:
     def vectors(self, scope: Scope) -> Value:
         return scope.size(sizes.ceiling(self.count, scope.lanes))
 
-    def packed(self, scope: Scope, contraction: Contraction) -> Pointer:
-        """Where the panel starts in a right operand that is packed already."""
+    def packed(self, scope: Scope, contraction: Contraction, further: Size = 0) -> Pointer:
+        """Where the panel starts in a right operand that is packed already, or one that is so many panels further."""
         right = contraction.right
         assert isinstance(right, Load)
-        corner = sizes.substitute(access.offset(right), {contraction.column: self.first})
+        corner = sizes.substitute(access.offset(right), {contraction.column: self.first + further * self.width})
         return scope.buffers[right.tensor] + scope.size(corner)
 
 

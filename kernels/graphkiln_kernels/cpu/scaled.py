@@ -19,7 +19,7 @@ from ..ir.tensors import Contraction
 from .control import Variable, call_named, function, loop, when
 from .feeds import Converted
 from .functions import EXPONENT_BITS, ROUNDER, across_lanes
-from .products import converted_columns
+from .products import converted_columns, width_of
 from .routines import Routine
 from .scope import Scope
 from .target import Target
@@ -104,7 +104,9 @@ def _norm(x: Value, lanes: int) -> Value:
 
 
 def scaled_columns(product: Contraction, plain: Load) -> Load:
-    return converted_columns(plain, words_for(sizes.product(index.extent for index in product.depth)), scale_panel)
+    return converted_columns(
+        plain, words_for(sizes.product(index.extent for index in product.depth)), scale_panel(width_of(plain))
+    )
 
 
 @Routine

@@ -38,6 +38,7 @@ class Tile:
     offset: Operand = 0
     depth: Operand
     right: Pointer
+    right_step: Operand  # Only plain f32 may be other than packed.
     sums: Pointer
     sums_step: Operand
     accumulate: Operand = 0
@@ -45,22 +46,29 @@ class Tile:
     ahead: Pointer
     ahead_step: Operand = 0
 
-    def multiply(self, scope: Scope, dot: Dot, tallest: int, rows: Operand, panel: Panel) -> None:
-        """`rows` is at most `tallest`."""
-        module, table = builder().module, constant(0)
-        for vectors in panel.possible_vectors(scope.lanes):
-            name = _tiles(dot.name, tallest, vectors, panel.width)
-            entries = builder().bitcast(module.globals.get(name) or ir.GlobalVariable(module, POINTER, name), POINTER)
-            table = select(panel.vectors(scope).equals(vectors), Pointer(entries, S64).address, table)
-        arguments = (getattr(self, field.name) for field in dataclasses.fields(self))
-        call_address(Pointer.at(table, S64)[lift(rows) - 1], *arguments)
+    @property
+    def arguments(self) -> list[Operand | Pointer]:
+        return [getattr(self, field.name) for field in dataclasses.fields(self)]
+
+    def multiply(self, tiles: Value, rows: Operand) -> None:
+        """With one of the tables that `tiles_for` gives."""
+        call_address(Pointer.at(tiles, S64)[lift(rows) - 1], *self.arguments)
+
+
+def tiles_for(scope: Scope, dot: Dot, panel: Panel) -> Value:
+    """The address of a table of tiles, by their rows."""
+    module, table = builder().module, constant(0)
+    for vectors in panel.possible_vectors(scope.lanes):
+        name = _tiles(dot.name, vectors, panel.width)
+        entries = builder().bitcast(module.globals.get(name) or ir.GlobalVariable(module, POINTER, name), POINTER)
+        table = select(panel.vectors(scope).equals(vectors), Pointer(entries, S64).address, table)
+    return table
 
 
 @Routine
-def _tiles(module: Any, name: str, target: Target, dot: str, tallest: str, vectors: str, width: str) -> None:
-    """A table of tiles, by their rows."""
+def _tiles(module: Any, name: str, target: Target, dot: str, vectors: str, width: str) -> None:
     tiles = []
-    for rows in range(1, int(tallest) + 1):
+    for rows in range(1, Dot[dot].tallest_tile(target, int(width)) + 1):
         with function(module, f"{name}.{rows}", len(dataclasses.fields(Tile))) as parameters:
             _Registers(Dot[dot], target, rows, int(vectors), int(width), *parameters).multiply()
         tiles.append(module.globals[f"{name}.{rows}"])
@@ -73,8 +81,8 @@ class _Registers:
 
     def __init__(self, dot: Dot, target: Target, rows: int, vectors: int, width: int, *parameters: Value) -> None:
         self.dot, self.target, self.rows, self.vectors, self.width = dot, target, rows, vectors, width
-        self.left, self.left_step, self.taps, self.offset, self.depth, right = parameters[:6]
-        sums, sums_step, self.accumulate, ahead, self.ahead_step = parameters[6:]
+        self.left, self.left_step, self.taps, self.offset, self.depth, right, self.right_step = parameters[:7]
+        sums, sums_step, self.accumulate, ahead, self.ahead_step = parameters[7:]
         self.word = F32 if dot.left == F32 else S32
         self.zeros = constant(0, S32 if dot is Dot.SCALED else dot.sums).spread(target.lanes)
         self.places = list(itertools.product(range(rows), range(vectors)))
@@ -119,7 +127,7 @@ class _Registers:
 
     def _next_right_row(self) -> Pointer:
         row = Pointer.at(self.right.value, self.word)
-        self.right.value = self.right.value + self.width * WORD_BYTES
+        self.right.value += (self.right_step if self.dot is Dot.FLOAT else self.width) * WORD_BYTES
         return row
 
     def _next_right_vectors(self) -> list[Value]:
@@ -138,7 +146,7 @@ class _Registers:
         stride = words * unroll
         # Enough requests to fetch as much as half of what the tile reads.
         requests = max(stride * self.vectors * self.target.lanes * WORD_BYTES // CACHE_LINE // 2, 1)
-        spacing, whole = self.ahead_step * stride // requests, depth - depth % stride
+        spacing, whole = at_most(self.ahead_step * stride // requests, CACHE_LINE), depth - depth % stride
         with loop(whole, step=stride) as k:
             for turn in range(unroll):
                 for _ in range(turn, requests, unroll):

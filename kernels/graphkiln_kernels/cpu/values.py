@@ -294,6 +294,9 @@ class Pointer:
     def __add__(self, offset: Operand) -> Pointer:
         return Pointer(builder().gep(self.raw, [lift(offset).raw], source_etype=llvm_type(self._stored)), self.dtype)
 
+    def where(self, condition: Value, otherwise: Pointer) -> Pointer:
+        return Pointer(builder().select(condition.raw, self.raw, otherwise.raw), self.dtype)
+
     def __getitem__(self, offset: Operand) -> Value:
         return (self + offset).load()
 

@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir import access, scalars, sizes, storage
+from ..ir.guesses import typical
 from ..ir.scalars import F32, S32, Accumulated, DType, Operation, Scalar
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Contraction
 from .operations import type_name
 from .positions import count_of
 from .scope import Scope
-from .target import Target, Tile, covering, typical
+from .target import Target, Tile, covering
 from .variants import Variants
 from .writer import COLUMNS, ROWS, Value
 

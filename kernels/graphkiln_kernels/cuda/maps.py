@@ -6,13 +6,14 @@ import dataclasses
 from dataclasses import dataclass
 
 from ..ir import access, scalars, sizes
+from ..ir.guesses import typical
 from ..ir.recurrence import Slice
 from ..ir.scalars import Scalar
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Extension, Map, Tensor
 from .positions import count_of
 from .scope import UNROLLED_STEPS
-from .target import Tile, covering, typical
+from .target import Tile, covering
 from .variants import Variants
 from .writer import COLUMNS, ROWS
 

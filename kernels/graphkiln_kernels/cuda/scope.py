@@ -6,6 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from ..ir import access, ragged, scalars, sizes
+from ..ir.guesses import typical
 from ..ir.scalars import BOOLEAN, Apply, Inside, Literal, Load, Lookup, Operation, Reduce, Scalar, SizeValue
 from ..ir.sizes import Size
 from ..ir.storage import E8M0
@@ -13,7 +14,6 @@ from ..ir.tensors import Private, Tensor
 from .kernel import STATUS_WORDS
 from .operations import COMBINERS, cast_text, literal_text, operation_text, reinterpret_text, type_name
 from .positions import Positions, count_of, joined
-from .target import typical
 from .writer import BOTH, COLUMNS, ROWS, Value
 
 # A reduction this short, such as a 3x3 window, has no loop.

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir import sizes
 from ..ir.sizes import Size
-
-# For guessing how much work a symbolic size stands for.
-TYPICAL_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,3 @@ class Tile:
 def covering(extent: Size, most: int, least: int = 1) -> int:
     """The least power of two that holds `extent`, kept between two others."""
     return max(least, min(most, 1 << max(extent - 1, 0).bit_length())) if isinstance(extent, int) else most
-
-
-def typical(size: Size) -> int:
-    return sizes.estimate(size, lambda _: TYPICAL_SIZE)

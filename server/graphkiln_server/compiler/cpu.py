@@ -39,7 +39,7 @@ class CpuBackend:
     def passes(self, job: Job) -> dict[str, Pass]:
         chooser = Chooser(self.target, is_strict=job.fpmath_mode is FpmathMode.strict)
         return {
-            "turn_products": lambda program: turn_products(program, self.target.lanes),
+            "turn_products": lambda program: turn_products(program, self.target),
             "merge_siblings": merge_siblings,
             "pack_operands": lambda program: pack_operands(program, chooser),
         }

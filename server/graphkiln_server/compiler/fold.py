@@ -9,7 +9,7 @@ from graphkiln_kernels.ir import scalars, sizes
 from graphkiln_kernels.ir.calls import call_for
 from graphkiln_kernels.ir.program import Program, with_operands
 from graphkiln_kernels.ir.sizes import Symbol
-from graphkiln_kernels.ir.tensors import Computed, Constant, Folded, Input, Map, Tensor
+from graphkiln_kernels.ir.tensors import Computed, Constant, Contraction, Folded, Input, Map, Tensor
 
 # Up to this many bytes, a constant is computed once however much it grows.
 LARGEST_FREE_EXPANSION = 1 << 16
@@ -27,6 +27,11 @@ def constant_tensors(program: Program) -> set[Tensor]:
         if not isinstance(tensor, Input) and found.issuperset(tensor.operands) and not _uses_symbols(tensor):
             found.add(tensor)
     return found
+
+
+def has_fixed_weights(product: Tensor, constants: set[Tensor]) -> bool:
+    assert isinstance(product, Contraction)
+    return constants.issuperset(load.tensor for load in scalars.loads(product.right))
 
 
 def expansions(program: Program, constants: set[Tensor]) -> set[Tensor]:

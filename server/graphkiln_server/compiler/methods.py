@@ -10,19 +10,18 @@ from graphkiln_kernels.cpu.dots import Dot
 from graphkiln_kernels.cpu.products import Rows
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import scalars, sizes, tensors
+from graphkiln_kernels.ir.guesses import typical
 from graphkiln_kernels.ir.scalars import F32, Load, Scalar
 from graphkiln_kernels.ir.sizes import Index
 from graphkiln_kernels.ir.storage import BF16
 from graphkiln_kernels.ir.tensors import Attention, Contraction
 
-# What a symbolic size is taken to be.
-TYPICAL_SIZE = 128
 # How much longer packing takes in kernels of its own.
 THROUGH_MEMORY = 5
 
 
 def typical_steps(indices: Sequence[Index]) -> int:
-    return sizes.estimate(sizes.product(index.extent for index in indices), lambda _: TYPICAL_SIZE)
+    return typical(sizes.product(index.extent for index in indices))
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,6 @@ def _note(tensor: Tensor) -> KernelNote:
     layout = [f"axes {', '.join(map(str, tensor.order))}"] * (list(tensor.order) != sorted(tensor.order))
     if tensor.layout and tensor.layout.panel_width:
         layout.append(f"panels of {tensor.layout.panel_width}")
-    taps = 3 * 3 if isinstance(tensor, Winograd) else 1  # Its depth has only the channels.
-    work = taps * costs.operations(tensor), costs.traffic(tensor)
+    operations = 2 * tensor.element_count * tensor.direct_depth if isinstance(tensor, Winograd) else None
+    work = operations or costs.operations(tensor), costs.traffic(tensor)
     return KernelNote(DataType.of(tensor.dtype), tensor.shape, " in ".join(layout), product_type, *work)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 
+from graphkiln_kernels.cpu import halving
 from graphkiln_kernels.cpu.crossed import as_crossed
 from graphkiln_kernels.cpu.dots import LARGEST_IN_PAIRS, Dot
 from graphkiln_kernels.cpu.products import panel_width, plain_columns
 from graphkiln_kernels.cpu.scaled import scaled_columns
 from graphkiln_kernels.cpu.target import Target
-from graphkiln_kernels.cpu.winograd import as_winograd
 from graphkiln_kernels.ir import access, scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import F32, S32, Load, Operation
-from graphkiln_kernels.ir.sizes import Index
+from graphkiln_kernels.ir.sizes import Index, Size
 from graphkiln_kernels.ir.tensors import Attention, Contraction, Layout, Tensor
 
-from .fold import constant_tensors
+from .fold import constant_tensors, has_fixed_weights
 from .methods import Chooser
+from .patches import as_winograd, best_patching
 from .rounds import round_counters
 from .simplify import copy_of
 
@@ -30,23 +31,29 @@ def pack_operands(program: Program, chooser: Chooser) -> Program:
             return chooser.for_attention(tensor)
         if not isinstance(tensor, Contraction):
             return tensor
-        assert isinstance(original, Contraction)
-        fixed = constants.issuperset(load.tensor for load in scalars.loads(original.right))
+        fixed = has_fixed_weights(original, constants)
         if not fixed and original in looped:
             return _packed(chooser.for_product(tensor, fixed=False)[0], target)  # Once, before the loop.
         if not fixed and tensor.left.dtype == F32 and all(row.extent == 1 for row in tensor.rows):
             return tensor.as_map()  # Each weight is used once, so packing it would only cost time.
         product, speed = chooser.for_product(tensor, fixed=fixed)
+        if (patching := best_patching(tensor, target, fixed=fixed)).filters and patching.speed > speed:
+            return as_winograd(tensor, patching.filters, target)
         if not fixed:
             return product if _packs_as_it_goes(product) else _packed(product, target)
         if product.method is Dot.FLOAT and _is_compressed(product):
             return _with_compressed_weights(product, target)
-        # Transforming weights pays only when it is done once.
-        if not _is_compressed(product) and (winograd := as_winograd(tensor, speed, target)):
-            return winograd
+        if product.method is Dot.FLOAT and halving.is_worthwhile(depth := _depth(product), product.column.extent):
+            return dataclasses.replace(
+                product, right=halving.halved_columns(plain_columns(product, product.batch, target), depth)
+            )
         return _packed(_with_shortcut(product) if product.method is Dot.BYTE and target.pair_dot else product, target)
 
     return program.rewritten(rule)
+
+
+def _depth(product: Contraction) -> Size:
+    return sizes.product(index.extent for index in product.depth)
 
 
 def _packed(product: Contraction, target: Target) -> Contraction:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from graphkiln.types import DataType
 from graphkiln_kernels.ir import access, scalars, sizes
 from graphkiln_kernels.ir.calls import Argument, Source, call_for
+from graphkiln_kernels.ir.guesses import typical
 from graphkiln_kernels.ir.program import ENTROPY_PORT, Program, in_order
 from graphkiln_kernels.ir.recurrence import Slice
 from graphkiln_kernels.ir.scalars import Fault, Load
@@ -19,9 +20,6 @@ from .plan import Blob, Cycle, Plan, Port, Preparation, Stage, Step
 from .preparation import set_aside
 from .rounds import gather_loops
 from .stages import Cut
-
-# For guessing which of two symbolic sizes is the larger.
-TYPICAL_SIZE = 64
 
 
 def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[Plan, dict[str, str]]:
@@ -156,9 +154,6 @@ def _share_buffers(
     buffers: list[Size] = []
     homes: dict[Tensor, int] = {}
     free: list[int] = []
-
-    def typical(size: Size) -> int:
-        return sizes.estimate(size, lambda _: TYPICAL_SIZE)
 
     for tensor in work:
         dying = [operand for operand in reads[tensor] if operand in homes and last_reader[operand] is tensor]

@@ -10,13 +10,16 @@ from __future__ import annotations
 import dataclasses
 import itertools
 
+from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import access, scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import Load
 from graphkiln_kernels.ir.sizes import Index
 from graphkiln_kernels.ir.tensors import Contraction, Map, Tensor
 
+from .fold import constant_tensors, has_fixed_weights
 from .methods import PLAIN, typical_steps
+from .patches import best_patching
 
 # The cycles to transpose a vector on its way through memory.
 TRANSPOSE_CYCLES = 24
@@ -26,14 +29,14 @@ TURNED_SLOWDOWN = 1.1
 PACK_CYCLES, START_CYCLES = 10, 75
 # For each pixel of a product that is not turned: to visit a tap.
 TAP_CYCLES = 3
-# What Winograd's method leaves of the products.
-WINOGRAD_SHARE = 0.4
 FEW_OUTPUTS = 8
 # For a vector of products, where each output reads the image for itself.
 PLAIN_WINDOW_CYCLES = 3
 
 
-def turn_products(program: Program, lanes: int) -> Program:
+def turn_products(program: Program, target: Target) -> Program:
+    constants = constant_tensors(program)
+
     def has_one_reader(tensor: Tensor) -> bool:
         return len(program.users[tensor]) == 1 and tensor not in program.outputs.values()
 
@@ -50,7 +53,8 @@ def turn_products(program: Program, lanes: int) -> Program:
         pixel = list(itertools.takewhile(axes.__contains__, reversed(inner)))[::-1]
         if _has_window(product):
             pixel = pixel[-1:]  # Under a window, only one line of the image is contiguous.
-        if not pixel or (turned := _turned(product, [axes[index] for index in pixel], lanes)) is None:
+        spatial, fixed = [axes[index] for index in pixel], has_fixed_weights(original.operands[0], constants)
+        if not pixel or not _pays(product, spatial, target, fixed=fixed) or not (turned := _turned(product, spatial)):
             return tensor
         places = dict(zip(product.indices, read.position, strict=True))
         # In the result's own order, so that it can be written straight there.
@@ -60,17 +64,17 @@ def turn_products(program: Program, lanes: int) -> Program:
         indices = (*outer, turned.column)
         turned = dataclasses.replace(turned, indices=indices, shape=tuple(index.extent for index in indices))
         # The copy may crop the result, so its own extents say nothing of where a pixel lies.
-        number = sizes.flatten(tuple(pixel), tuple(axes[index].extent for index in pixel))
+        number = sizes.flatten(tuple(pixel), tuple(index.extent for index in spatial))
         result = turned.as_map() if _is_plain_window(product) else turned
         return dataclasses.replace(tensor, body=Load(result, (*(places[index] for index in outer), number)))
 
     return program.rewritten(rule)
 
 
-def _turned(product: Contraction, spatial: list[Index], lanes: int) -> Contraction | None:
+def _turned(product: Contraction, spatial: list[Index]) -> Contraction | None:
     depth = [index for index in product.depth if index.extent != 1]
     copy = next((load for load in scalars.loads(product.left) if load.free), None)
-    if not depth or not copy or type(copy.tensor) is not Map or not _pays(product, spatial, lanes):
+    if not depth or not copy or type(copy.tensor) is not Map:
         return None
     image = scalars.replace(product.left, {copy: copy.tensor.body_at(copy.position)})
     steps = {access.stride(load, depth[-1]) for load in scalars.loads(image) if spatial[-1] in load.free}
@@ -108,13 +112,13 @@ def _is_plain_window(product: Contraction) -> bool:
     return _has_window(product) and product.left.dtype == scalars.F32 and typical_steps([product.column]) <= FEW_OUTPUTS
 
 
-def _pays(product: Contraction, spatial: list[Index], lanes: int) -> bool:
+def _pays(product: Contraction, spatial: list[Index], target: Target, *, fixed: bool) -> bool:
     """The last vector of pixels is partly empty, which must cost less than the transposes do."""
+    lanes = target.lanes
     pixels, depth, columns = map(typical_steps, (spatial, product.depth, [product.column]))
     channels, vectors = typical_steps(product.depth[-1:]), -(-columns // lanes)
     each, taps = PLAIN.products * product.left.dtype.itemsize / scalars.F32.itemsize * depth, depth // max(channels, 1)
-    suits_winograd = taps == 9 and product.left.dtype == scalars.F32 and min(channels, columns) >= 2 * lanes
-    share = WINOGRAD_SHARE if suits_winograd else 1
+    share = 1 / max(best_patching(product, target, fixed=fixed).speed, 1)
     transposes = (max(columns, lanes) + channels) / lanes * TRANSPOSE_CYCLES
     as_it_is = pixels * (vectors * each * share + transposes + (taps - 1) * TAP_CYCLES)
     packing = (depth - channels) * PACK_CYCLES + START_CYCLES
