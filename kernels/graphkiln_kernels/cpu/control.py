@@ -27,6 +27,9 @@ from .values import (
     llvm_type,
 )
 
+# A module of this name gets only LLVM's quickest passes. It runs once, or its loops are as they should be already.
+LIGHT = "light"
+
 
 @contextlib.contextmanager
 def _region(instructions: Any) -> Iterator[None]:

@@ -15,6 +15,7 @@ from ..ir.tensors import Attention, Contraction, Extension, Map, Tensor
 from . import routines
 from .attention import emit_attention
 from .contraction import emit_contraction
+from .control import LIGHT
 from .delegation import Delegated, emit_delegated
 from .kernel import Kernel, define_kernel
 from .maps import emit_extension, emit_map, emit_slice
@@ -39,8 +40,8 @@ TEMPLATES: dict[type[Tensor], Callable[[Any, Kernel], Size]] = {
 }
 
 
-def emit_kernel(tensor: Tensor, call: Call, target: Target) -> Source:
-    module = ir.Module()
+def emit_kernel(tensor: Tensor, call: Call, target: Target, *, runs_once: bool = False) -> Source:
+    module = ir.Module(LIGHT if runs_once else "")
     with define_kernel(module, call.name, target, call.arguments) as kernel:
         units = TEMPLATES[type(tensor)](tensor, kernel)
     called = tuple(filter(routines.is_routine, module.globals))

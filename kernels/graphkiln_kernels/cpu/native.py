@@ -9,6 +9,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from . import routines
+from .control import LIGHT
 from .target import Target
 
 
@@ -31,16 +32,24 @@ def _machine(target: Target) -> Any:
 
 
 def _optimized(text: str, target: Target) -> Any:
-    machine = _machine(target)
-    module = llvm.parse_assembly(routines.text_of(text, target) if routines.is_routine(text) else text)
+    machine, text = _machine(target), routines.text_of(text, target) if routines.is_routine(text) else text
+    module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # The templates have already chosen what to vectorise.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.loop_interleaving = False
     options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    builder = llvm.create_pass_builder(machine, options)
+    if text.startswith(f'; ModuleID = "{LIGHT}"'):
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+    else:
+        passes = builder.getModulePassManager()
+    passes.run(module, builder)
     return module
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from llvmlite import ir
 
 from ..ir.scalars import F32, S32, S64, U8
-from .control import Variable, call_address, function, loop, when
+from .control import LIGHT, Variable, call_address, function, loop, when
 from .dots import WORD_BYTES, Dot, fma_in_place
 from .products import Panel
 from .routines import Routine
@@ -67,7 +67,7 @@ def tiles_for(scope: Scope, dot: Dot, panel: Panel) -> Value:
 
 @Routine
 def _tiles(module: Any, name: str, target: Target, dot: str, vectors: str, width: str) -> None:
-    tiles = []
+    module.name, tiles = LIGHT, []
     for rows in range(1, Dot[dot].tallest_tile(target, int(width)) + 1):
         with function(module, f"{name}.{rows}", len(dataclasses.fields(Tile))) as parameters:
             _Registers(Dot[dot], target, rows, int(vectors), int(width), *parameters).multiply()

@@ -12,7 +12,7 @@ from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 
 from ..ir.scalars import F32, S64
-from .control import function, loop, when
+from .control import LIGHT, function, loop, when
 from .routines import Routine
 from .target import Target
 from .values import Pointer, Value, first_lanes, fma
@@ -94,7 +94,7 @@ def transform_input(module: Any, name: str, target: Target, stored: str, *words:
 
     It fetches what is new in the next patch, which lies `ahead`.
     """
-    filters, lanes = list(map(Filter.parse, words)), target.lanes
+    module.name, filters, lanes = LIGHT, list(map(Filter.parse, words)), target.lanes
     with function(module, name, 5) as (table, channels, points, step, ahead):
         pixels = range(math.prod(each.span for each in filters))
 
@@ -116,7 +116,7 @@ def transform_input(module: Any, name: str, target: Target, stored: str, *words:
 @Routine
 def transform_output(module: Any, name: str, target: Target, panel_width: str, *words: str) -> None:
     """From sums at points that are `step` apart, to the pixels of a patch, one after another."""
-    filters, lanes = list(map(Filter.parse, words)), target.lanes
+    module.name, filters, lanes = LIGHT, list(map(Filter.parse, words)), target.lanes
     with function(module, name, 4) as (sums, step, columns, pixels), loop(columns, step=lanes, unroll=False) as column:
         points = range(math.prod(each.span for each in filters))
         patch = [(Pointer.at(sums, F32) + (step * point + column)).load(lanes) for point in points]

@@ -35,7 +35,7 @@ class Backend(Protocol):
     def passes(self, job: Job) -> dict[str, Pass]:
         """Its own. They run once layouts are chosen, and before constants are folded."""
 
-    def emit(self, tensor: Tensor, call: Call) -> Source: ...
+    def emit(self, tensor: Tensor, call: Call, *, runs_once: bool) -> Source: ...
 
     def assemble(self, text: str) -> bytes:
         """From a source's text to what the engine loads. It may abort or run for long, so a worker calls it."""

@@ -44,8 +44,8 @@ class CpuBackend:
             "pack_operands": lambda program: pack_operands(program, chooser),
         }
 
-    def emit(self, tensor: Tensor, call: Call) -> Source:
-        return emit_kernel(tensor, call, self.target)
+    def emit(self, tensor: Tensor, call: Call, *, runs_once: bool) -> Source:
+        return emit_kernel(tensor, call, self.target, runs_once=runs_once)
 
     def assemble(self, text: str) -> bytes:
         return object_code(text, self.target)

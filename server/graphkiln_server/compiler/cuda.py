@@ -41,7 +41,7 @@ class CudaBackend:
     def passes(self, job: Job) -> dict[str, Pass]:
         return {"round_to_tf32": round_to_tf32, "pack_operands": pack_operands}
 
-    def emit(self, tensor: Tensor, call: Call) -> Source:
+    def emit(self, tensor: Tensor, call: Call, *, runs_once: bool) -> Source:
         return emit_kernel(tensor, call, self.target)
 
     def assemble(self, text: str) -> bytes:

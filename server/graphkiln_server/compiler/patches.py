@@ -71,7 +71,9 @@ def best_patching(product: Contraction, target: Target, *, fixed: bool) -> Patch
 
 def _axis_of(product: Contraction, tap: Index) -> Axis | None:
     if isinstance(tap.extent, int) and tap.extent > 1 and tap in product.left.free:
-        for axis in (Axis(tap, row, stride) for row in product.rows for stride in STRIDES if row in product.left.free):
+        together = (sizes.indices_in(place) for load in scalars.loads(product.left) for place in load.position)
+        rows = frozenset().union(*(indices for indices in together if tap in indices))
+        for axis in (Axis(tap, row, stride) for row in product.rows if row in rows for stride in STRIDES):
             padded = Index(_padded_extent(axis))
             merged = scalars.substitute(product.left, {axis.row: 0, tap: padded})
             if scalars.substitute(merged, {padded: axis.row * axis.stride + tap}) is product.left:

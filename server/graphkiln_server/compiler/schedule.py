@@ -26,8 +26,10 @@ def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[P
     program, prepared = set_aside(cut.program)
     sources: dict[str, Source] = {}
     folded = {tensor.digest: tensor for tensor in cut.program.tensors if isinstance(tensor, Folded)}
-    setup = _stage([], [tensor.definition for tensor in folded.values()], sources, backend)
     main = _stage(program.inputs, list(program.outputs.values()), sources, backend, list(prepared))
+    preparation = _preparation(list(prepared.values()), sources, backend) if prepared else None
+    # Last, so that a kernel which the others share is not one that was written to run once.
+    setup = _stage([], [tensor.definition for tensor in folded.values()], sources, backend, runs_once=True)
     plan = Plan(
         symbols=symbols,
         inputs=tuple(_port(tensor.port, tensor) for tensor in program.inputs),
@@ -39,7 +41,7 @@ def schedule(cut: Cut, symbols: tuple[Symbol, ...], backend: Backend) -> tuple[P
         main=main,
         loops=cut.loops,
         sequel=cut.sequel,
-        preparation=_preparation(list(prepared.values()), sources, backend) if prepared else None,
+        preparation=preparation,
         # What may fail once it has begun must leave its inputs whole.
         overwritable={} if cut.sequel or main.faults else _overwritable(program),
     )
@@ -86,6 +88,8 @@ def _stage(
     sources: dict[str, Source],
     backend: Backend,
     prepared: Sequence[Tensor] = (),
+    *,
+    runs_once: bool = False,
 ) -> Stage:
     slots: dict[Tensor, int] = {tensor: slot for slot, tensor in enumerate([*inputs, *outputs, *prepared])}
     port_count, everything = len(slots), in_order(outputs)
@@ -113,7 +117,7 @@ def _stage(
     for tensor in work:
         call = call_for(tensor)
         if call.name not in sources:
-            sources[call.name] = backend.emit(tensor, call)
+            sources[call.name] = backend.emit(tensor, call, runs_once=runs_once)
         source = sources[call.name]
         arguments = (*map(slot, call.arguments), *map(slot, source.sizes))
         steps.append(Step(call.name, arguments, slot(source.units), tensor.origins))
