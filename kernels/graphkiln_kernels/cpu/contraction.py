@@ -14,14 +14,15 @@ from .feeds import InPlace
 from .kernel import TEAM_SIZE, Kernel
 from .methods import feed_for
 from .products import Epilogue, Panel, Rows, Share, depth_slices, dot_of, join_rows
+from .scope import Scope
 from .slices import Cut, slices_for
 from .tiles import Tile
-from .values import at_least, at_most, select
+from .values import Value, at_least, at_most, select
 
 # The fewest and the most rows in a block. The fewest still pay for fetching a panel from memory.
 BLOCK_ROWS = (144, 384)
 # A slice's depth, over all of its panels, for each tile that will use it. With few rows, short slices keep memory busy.
-DEPTH_PER_TILE = 32
+DEPTH_PER_TILE = 40
 MOST_PANELS = 16
 SHALLOWEST_SLICE = 8
 UNITS_FOR_A_THREAD = 2
@@ -41,6 +42,9 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
     with when(kernel.starts_group(share.group.extent)), loop(share.row_count) as row:
         feed.fill(scope.bind(row_index, share.first_row + row), row)
 
+    def at_row(inner: Scope, place: Value) -> Scope:
+        return inner.bind(row_index, share.first_row + feed.row_at(inner, place))
+
     block_sums = kernel.scratch(feed.dot.sums, tallest * width * most_panels)
     taps, channels, side_by_side = scope.size(feed.taps), scope.size(feed.words), Index(panel_count)
     deepest = at_most(
@@ -56,10 +60,9 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
             # Sums that are finished at once stay in the same few cache lines.
             place = tile.first * scope.size(panel_count) + tile.length * inner.size(side_by_side)
             sums = block_sums + select(is_last & done.equals(0), 0, place * width)
-            first_row = share.first_row + tile.first
             slices.prefetch(inner, panel, tile)
             with when(is_last), loop(tile.length) as row:
-                epilogue.prefetch(inner.bind(row_index, first_row + row), panel, kernel.result)
+                epilogue.prefetch(at_row(inner, tile.first + row), panel, kernel.result)
             call = Tile(
                 left=feed.table + some_taps.first * scope.size(tallest) + tile.first,
                 left_step=scope.size(tallest),
@@ -74,7 +77,7 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
             feed.multiply(inner, call, tile.length, panel)
             with when(is_last), loop(tile.length) as row:
                 feed.restore(inner, tile.first + row, panel, sums + row * width)
-                epilogue.finish(inner.bind(row_index, first_row + row), panel, sums + row * width, kernel.result)
+                epilogue.finish(at_row(inner, tile.first + row), panel, sums + row * width, kernel.result)
     return share.units
 
 

@@ -7,7 +7,7 @@ Of every three terms, two are crossed, as in Winograd's inner product:
 The last two sums belong to a row alone and a column alone, so they are found once and taken off
 at the end. Adding `a` to `b` loses no more than a plain sum does only if they are of a size. So
 powers of two first level the weights along the depth and along the columns, and then each row.
-Weights that cannot be levelled, such as sparse ones, are summed plainly. So are rows that are
+Panels that cannot be levelled, such as sparse ones, are summed plainly. So are rows that are
 not finite, and rows in which a few terms dwarf the rest.
 
 The depth is cut into thirds, and a step takes one term from each.
@@ -57,18 +57,22 @@ ROW_RANGE = 2.0**100
 # A lane is dwarfed if it has less than this share of a row's squares. A row may have one for so many other lanes.
 DWARFED = 2.0**-16
 LANES_FOR_ONE_DWARFED = 4
+# Rows mostly lie one after another, so levelling one fetches as much again, from this far past its end.
+WORDS_AHEAD = 1024
 _SCRAMBLER = 0x2545F4914F6CDD1D
 
 
 def as_crossed(product: Contraction, plain: Load) -> Contraction:
     """The same product, from panels of constant weights.
 
-    Each matrix has a level for each step of the depth, and after them a one if they suit it, or else a zero.
+    Each matrix has a level for each step of the depth. After them is a one if they suit most of its panels, or else
+    a zero, and then the same for each panel.
     """
     batch, width = [index.extent for index in product.batch], width_of(plain)
     depth, at = sizes.product(index.extent for index in product.depth), plain.position[: len(batch)]
     numbers = (depth, product.column.extent)
-    levels = Delegated.of(_level_depth(width), [plain.tensor], numbers, sizes.product(batch), (*batch, depth + 1))
+    shape = (*batch, depth + 1 + sizes.ceiling(product.column.extent, width))
+    levels = Delegated.of(_level_depth(width), [plain.tensor], numbers, sizes.product(batch), shape)
     header = int(halving.is_worthwhile(depth, product.column.extent))
     return dataclasses.replace(
         product,
@@ -104,7 +108,8 @@ def _coin(k: Value) -> Value:
 def _level_depth(module: Any, name: str, target: Target, panel_width: str) -> None:
     width = int(panel_width)
     with function(module, name, 5) as (matrix, result, plain, depth, columns):
-        levels, panels = Pointer.at(result, F32) + matrix * (depth + 1), (columns + width - 1) // width
+        panels = (columns + width - 1) // width
+        levels = Pointer.at(result, F32) + matrix * (depth + 1 + panels)
 
         def row(panel: Value, k: Value) -> Value:
             start = Pointer.at(plain, F32) + ((matrix * panels + panel) * depth + k) * width
@@ -122,7 +127,7 @@ def _level_depth(module: Any, name: str, target: Target, panel_width: str) -> No
             # The first third's signs are scrambled, so that the rows' and the columns' own sums stay small.
             levels[k] = select(_coin(k) & (k * THIRDS < depth), -level, level)
 
-        spoilt = Variable(constant(0, BOOLEAN))
+        suited = Variable(constant(0))
         with loop(panels) as panel:
             factors = _inverse(_column_scales(lambda k: row(panel, k) * _inverse(levels[k]), depth, width))
             negligible = Variable(constant(0, S32).spread(width))
@@ -130,10 +135,11 @@ def _level_depth(module: Any, name: str, target: Target, panel_width: str) -> No
                 size = intrinsic("fabs", row(panel, k) * _inverse(levels[k]) * factors)
                 negligible.value += (~((size > 1 / NEGLIGIBLE) & (size < NEGLIGIBLE))).to(S32)
             too_many = negligible.value > (depth // NEGLIGIBLE_SHARE + 1).to(S32)
-            spoilt.value |= (too_many & first_lanes(columns - panel * width, width)).any()
-        with when(spoilt.value), loop(depth) as k:
-            levels[k] = 1
-        levels[depth] = (~spoilt.value).to(F32)
+            suits = ~(too_many & first_lanes(columns - panel * width, width)).any()
+            levels[depth + 1 + panel], suited.value = suits.to(F32), suited.value + suits.to(S64)
+        levels[depth] = 1
+        with when(suited.value * 2 <= panels), loop(depth + 1 + panels) as k:
+            levels[k] = (k < depth).to(F32)
 
 
 @Routine
@@ -142,13 +148,14 @@ def _level_panel(module: Any, name: str, target: Target, panel_width: str, heade
     width, header = int(panel_width), int(header_rows)
     with function(module, name, 6) as (panel, result, plain, all_levels, depth, columns):
         panels, steps = (columns + width - 1) // width, (depth + THIRDS - 1) // THIRDS
-        levels = Pointer.at(all_levels, F32) + panel // panels * (depth + 1)
+        levels = Pointer.at(all_levels, F32) + panel // panels * (depth + 1 + panels)
         copy = Pointer.at(result, F32) + (panel * (header + steps * THIRDS + 2) + header) * width
 
         def row(k: Value) -> Value:
             return (Pointer.at(plain, F32) + (panel * depth + k) * width).load(width) * _inverse(levels[k])
 
-        scales = select(levels[depth] > 0, _column_scales(row, depth, width), 1)
+        suits = levels[depth + 1 + panel % panels] > 0
+        scales = select(suits, _column_scales(row, depth, width), 1)
         own_sums, factors = Variable(constant(0, F32).spread(width)), _inverse(scales)
         with loop(steps) as step:
             places = [step + steps * third for third in range(THIRDS)]
@@ -156,63 +163,63 @@ def _level_panel(module: Any, name: str, target: Target, panel_width: str, heade
             own_sums.value = fma(terms[0], terms[1], own_sums.value)
             for third, term in enumerate(terms):
                 (copy + (step * THIRDS + third) * width).store(term)
-        for place, vector in enumerate((select(levels[depth] > 0, own_sums.value, 0), scales)):
+        for place, vector in enumerate((own_sums.value, scales)):
             (copy + (steps * THIRDS + place) * width).store(vector)
         if header:
             halving.halve(copy, steps * THIRDS, width, columns - panel % panels * width)
 
 
 class CrossedRows(Converted):
-    """After its steps, a row's copy has its own sum and its scale. That is negated if it must be summed plainly."""
+    """After its steps, a row's copy has its own sum, its scale and its number.
+
+    The scale is negated if the row must be summed plainly. Such rows go to the end of the table, to share tiles.
+    """
 
     grain = THIRDS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._least_scale = self.kernel.scratch(F32, 1)  # Of the rows so far.
+        self._crossed_rows = self.kernel.scratch(S64, 1)
 
     def words_for(self, length: Size) -> Size:
         return sizes.round_up(length, THIRDS)
 
-    def _write(self, scope: Scope, row: Value, copy: Pointer) -> None:
+    def _levels(self, scope: Scope) -> Pointer:
         assert self.product.shortcut is not None
         [last] = scalars.loads(self.product.shortcut)
-        levels = scope.buffers[last.tensor] + scope.size(access.offset(last) - self.length)
-        call_named(_level_row(), self._floats(scope), levels, scope.size(self.length), copy)
-        scale = Pointer(copy.raw, F32)[scope.size(self.words + 1)]
-        self._least_scale[0] = select(row > 0, at_most(scale, self._least_scale[0]), scale)
+        return scope.buffers[last.tensor] + scope.size(access.offset(last) - self.length)
+
+    def _crossed_for(self, scope: Scope, panel: Panel) -> Value:
+        """How many of the table's rows are crossed with it."""
+        suits = self._levels(scope)[scope.size(self.length + 1 + sizes.divide(panel.first, panel.width))] > 0
+        return select(suits, self._crossed_rows[0], 0)
+
+    def _write(self, scope: Scope, row: Value, copy: Pointer) -> None:
+        call_named(_level_row(), self._floats(scope), self._levels(scope), scope.size(self.length), copy)
+        copy[scope.size(self.words + 2)], before = row.to(S32), select(row > 0, self._crossed_rows[0], 0)
+        is_crossed = Pointer(copy.raw, F32)[scope.size(self.words + 1)] >= 0
+        with when(is_crossed):
+            self.table[row], self.table[before] = self.table[before], copy.address
+        self._crossed_rows[0] = before + is_crossed.to(S64)
+
+    def row_at(self, scope: Scope, place: Value) -> Value:
+        return Pointer.at(self.table[place], S32)[scope.size(self.words + 2)].to(S64)
 
     def multiply(self, scope: Scope, tile: Tile, rows: Operand, panel: Panel) -> None:
-        crossed, plain = (tiles_for(scope, dot, panel) for dot in (Dot.CROSSED, Dot.FLOAT))
-        with when(has_plain_rows := self._least_scale[0] < 0):
-            call_named(_multiply_runs(), crossed, plain, rows, scope.size(self.words + 1), *tile.arguments)
-        with when(~has_plain_rows):
-            tile.multiply(crossed, rows)
+        first = (tile.left.address - self.table.address) // S64.itemsize
+        crossed = at_least(at_most(self._crossed_for(scope, panel) - first, rows), 0)
+        with when(crossed > 0):
+            tile.multiply(tiles_for(scope, Dot.CROSSED, panel), crossed)
+        with when(crossed < rows):
+            rest = dataclasses.replace(tile, left=tile.left + crossed, sums=tile.sums + crossed * tile.sums_step)
+            rest.multiply(tiles_for(scope, Dot.FLOAT, panel), rows - crossed)
 
-    def restore(self, scope: Scope, row: Value, panel: Panel, sums: Pointer) -> None:
+    def restore(self, scope: Scope, place: Value, panel: Panel, sums: Pointer) -> None:
         right, words, lanes = panel.packed(scope, self.product), scope.size(self.words), panel.width
-        own_sum, scale = (Pointer.at(self.table[row], F32)[words + place] for place in range(2))
-        column_sums, column_scales = ((right + (words + place) * lanes).load(lanes) for place in range(2))
-        surplus = select(scale >= 0, column_sums + own_sum, 0)
+        own_sum, scale = (Pointer.at(self.table[place], F32)[words + word] for word in range(2))
+        column_sums, column_scales = ((right + (words + word) * lanes).load(lanes) for word in range(2))
+        surplus = select(place < self._crossed_for(scope, panel), column_sums + own_sum, 0)
         sums.store((sums.load(lanes) - surplus) * intrinsic("fabs", scale) * column_scales)
-
-
-@Routine
-def _multiply_runs(module: Any, name: str, target: Target) -> None:
-    """Each run of a tile's rows that are all crossed, or all plain."""
-    names = [field.name for field in dataclasses.fields(Tile)]
-    with function(module, name, 4 + len(names)) as (crossed, plain, rows, scale_place, *arguments):
-        fields: dict[str, Any] = dict(zip(names, arguments, strict=True))
-        table, sums, first = Pointer.at(fields["left"], S64), Pointer.at(fields["sums"], F32), Variable(constant(0))
-
-        def is_plain(row: Value) -> Value:
-            return Pointer.at(table[at_most(row, rows - 1)], F32)[scale_place] < 0
-
-        with loop(rows) as row, when((row + 1).equals(rows) | is_plain(row) ^ is_plain(row + 1)):
-            fields.update(left=table + first.value, sums=sums + first.value * fields["sums_step"])
-            run = Tile(**fields)
-            run.multiply(select(is_plain(row), plain, crossed), row + 1 - first.value)
-            first.value = row + 1
 
 
 @Routine
@@ -255,6 +262,8 @@ def _level_row(module: Any, name: str, target: Target) -> None:
         factor = select(fits, _inverse(scale), 1)
 
         def write(step: Value, terms: list[Value], mask: Value | None) -> None:
+            for third in range(THIRDS):
+                (Pointer.at(source, F32) + (length + WORDS_AHEAD + step * THIRDS + third * lanes)).prefetch()
             (Pointer.at(copy, F32) + step * THIRDS).store(
                 interleave([x * factor for x in terms]), mask and interleave([mask] * THIRDS)
             )

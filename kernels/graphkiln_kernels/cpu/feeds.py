@@ -63,7 +63,11 @@ class Feed:
             tiles = select(scope.evaluate(self.product.shortcut), tiles_for(scope, Dot.SMALL_BYTE, panel), tiles)
         tile.multiply(tiles, rows)
 
-    def restore(self, scope: Scope, row: Value, panel: Panel, sums: Pointer) -> None:
+    def row_at(self, scope: Scope, place: Value) -> Value:
+        """The number of the row that is at a place in the table."""
+        return place
+
+    def restore(self, scope: Scope, place: Value, panel: Panel, sums: Pointer) -> None:
         """Turn what the tiles left for one row into the sums of products."""
 
 

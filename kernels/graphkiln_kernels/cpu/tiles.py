@@ -26,6 +26,8 @@ from .values import POINTER, Operand, Pointer, Value, at_most, builder, constant
 # The words in a block of scaled numbers: their scale, and then 128 of them.
 SCALED_BLOCK_WORDS = 65
 CROSSED_STEP_WORDS = 3
+# A tile of no more rows than this has a whole block to itself.
+LONE_ROWS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,13 +48,10 @@ class Tile:
     ahead: Pointer
     ahead_step: Operand = 0
 
-    @property
-    def arguments(self) -> list[Operand | Pointer]:
-        return [getattr(self, field.name) for field in dataclasses.fields(self)]
-
     def multiply(self, tiles: Value, rows: Operand) -> None:
         """With one of the tables that `tiles_for` gives."""
-        call_address(Pointer.at(tiles, S64)[lift(rows) - 1], *self.arguments)
+        arguments = (getattr(self, field.name) for field in dataclasses.fields(self))
+        call_address(Pointer.at(tiles, S64)[lift(rows) - 1], *arguments)
 
 
 def tiles_for(scope: Scope, dot: Dot, panel: Panel) -> Value:
@@ -144,8 +143,9 @@ class _Registers:
         self, step: Callable[[list[Pointer]], None], words: int, unroll: int, sources: list[Pointer], depth: Value
     ) -> None:
         stride = words * unroll
-        # Enough requests to fetch as much as half of what the tile reads.
-        requests = max(stride * self.vectors * self.target.lanes * WORD_BYTES // CACHE_LINE // 2, 1)
+        # Enough requests to fetch as much as the tile reads. A tall one seldom works alone, so half will do for it.
+        lines = stride * self.vectors * self.target.lanes * WORD_BYTES // CACHE_LINE
+        requests = max(lines // (2 if self.rows > LONE_ROWS else 1), 1)
         spacing, whole = at_most(self.ahead_step * stride // requests, CACHE_LINE), depth - depth % stride
         with loop(whole, step=stride) as k:
             for turn in range(unroll):
