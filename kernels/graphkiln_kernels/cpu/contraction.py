@@ -24,7 +24,7 @@ BLOCK_ROWS = (144, 384)
 # A slice's depth, over all of its panels, for each tile that will use it. With few rows, short slices keep memory busy.
 DEPTH_PER_TILE = 40
 MOST_PANELS = 16
-SHALLOWEST_SLICE = 8
+SHALLOWEST_SLICE = 4
 UNITS_FOR_A_THREAD = 2
 
 

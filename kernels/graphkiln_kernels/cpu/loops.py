@@ -23,6 +23,8 @@ MANY_POINTS = 16
 FEWEST_WIDE_ELEMENTS = 2048
 # A result of this size will have left the caches before anything reads it, so it may as well bypass them.
 STREAMED_BYTES = 24 << 20
+# Far down the columns of a matrix, memory is quick only for vectors that are so many times as wide.
+LONG_WALK = 4
 MOST_INTERLEAVED = 4
 MOST_SEGMENTS = 8
 FEWEST_ROWS = 2
@@ -164,9 +166,11 @@ class Loops:
     def _columns_at_once(self, lanes: int) -> int:
         """A walk down columns takes several lines of each row, as long as that leaves enough points."""
         width, columns = self.outer[-1].extent, typical(sizes.product(index.extent for index in self.outer))
+        if not self.statistics and self.registers > 1:
+            self.registers *= LONG_WALK  # It holds nothing but its totals.
+        while self.registers > 1 and columns < lanes * self.registers * MANY_POINTS:
+            self.registers //= 2
         span = lanes * self.registers
-        while span > lanes and columns < span * MANY_POINTS:
-            span //= 2
         return width if isinstance(width, int) and 0 < width < 2 * span <= columns // MANY_POINTS else span
 
     def _gather_short_rows(self) -> None:

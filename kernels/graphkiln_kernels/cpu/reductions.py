@@ -25,7 +25,7 @@ SHORT_STEPS = 64
 # A reduction that may be longer than this looks out for a cancellation, as memory need not bound it.
 UNINTERRUPTED_STEPS = 1 << 14
 FAR_BYTES = 1024
-ROWS_AHEAD = 16
+BYTES_AHEAD = 4096
 
 
 def evaluate(scope: Scope, reduce: Reduce) -> Value:
@@ -94,7 +94,8 @@ def _prefetch_column(scope: Scope, reduce: Reduce) -> None:
         step, size = access.stride(load, row), load.dtype.itemsize
         is_far = step is not None and sizes.is_nonnegative(step * size - FAR_BYTES)
         if is_far and access.stride(load, lane.index) == 1 and load.free <= reduce.body.free:
-            ahead = sizes.substitute(access.offset(load), {row: row + ROWS_AHEAD, lane.index: 0})
+            rows = BYTES_AHEAD // max(scope.lanes * size, 4 * CACHE_LINE)
+            ahead = sizes.substitute(access.offset(load), {row: row + rows, lane.index: 0})
             if scope.is_uniform(ahead):
                 for column in range(0, scope.lanes, CACHE_LINE // size):
                     (scope.buffers[load.tensor] + scope.size(ahead) + lane.first + column).prefetch()

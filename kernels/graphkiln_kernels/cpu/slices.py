@@ -18,7 +18,7 @@ from .maps import Nest
 from .products import Panel, Stream, panel_width, right_in_words, with_whole_words
 from .scope import Scope
 from .target import CACHE_LINE
-from .values import Pointer, Value, at_most, constant, select
+from .values import Pointer, Value, constant, select
 
 # Where each row of the result is on a page of its own, shallow panels go side by side up to this depth in all.
 SHALLOW_WORDS, PAGE_WORDS = 256, 1024
@@ -162,22 +162,24 @@ class Unpacked(Slices):
         return Stream(words, select(stays, scope.size(down), self.width), packed, 0)
 
     def prefetch(self, scope: Scope, panel: Panel, tile: Piece) -> None:
+        """In the order of memory, which is quicker than that in which tiles will read it."""
         cut, top = self._cut, constant(0)
-        is_last_group = scope.size((cut.first_panel + cut.panels) * self.width) >= scope.size(self._column.extent)
+        first, span = cut.first_panel * self.width, cut.panels * self.width
+        call = tile.number * scope.size(cut.panels) + scope.size(panel.first - first) // self.width
+        is_last_group = scope.size(first + span) >= scope.size(self._column.extent)
         for load, (down, along) in self._matrices.items():
             # After its last slice, a thread goes on to the next group, or to the first of the next matrix.
-            next_matrix = self._at(scope, load, top, panel.first - cut.first_panel * self.width, matrices_on=1)
-            next_group = next_matrix.where(
-                is_last_group, self._at(scope, load, top, panel.first + cut.panels * self.width)
+            next_group = self._at(scope, load, top, 0, matrices_on=1).where(
+                is_last_group, self._at(scope, load, top, first + span)
             )
-            start = next_group.where(cut.is_last, self._at(scope, load, cut.first_word + cut.depth, panel.first))
-            runs, length, apart = (cut.depth, self.width, down) if along == 1 else (self.width, cut.depth, along)
-            share = (cut.tiles + runs - 1) // cut.tiles
-            with (
-                loop(at_most((tile.number + 1) * share, runs), start=tile.number * share) as run,
-                loop(length, step=CACHE_LINE // start.dtype.itemsize) as element,
-            ):
-                (start + run * scope.size(apart) + element).prefetch()
+            start = next_group.where(cut.is_last, self._at(scope, load, cut.first_word + cut.depth, first))
+            # It lies in runs, which are fetched in parts as long as a panel is wide.
+            parts = scope.size(cut.panels) if along == 1 else (cut.depth + self.width - 1) // self.width
+            share = (cut.tiles + (cut.depth if along == 1 else parts * self.width) - 1) // cut.tiles
+            with loop((call + 1) * share, start=call * share) as part:
+                place = start + (part // parts * scope.size(down if along == 1 else along) + part % parts * self.width)
+                for element in range(0, self.width, CACHE_LINE // start.dtype.itemsize):
+                    (place + element).prefetch()
 
 
 def slices_for(product: Contraction, kernel: Kernel, words: Size) -> Slices:
