@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from graphkiln import ops
 from support import assert_agrees_with_peer, assert_close, convolve, load_model, onnx_model
 
 generator = np.random.default_rng(0)
@@ -59,6 +60,15 @@ def test_a_dequantised_convolution_is_padded_with_its_zero_point(each_target, ra
     # An integer sum has no rounding error of its own. Three channels in a group fall back to floats.
     assert_close(executable.run({"q": q})["y"], expected, terms=1 if channels != 6 else 27)
     assert channels == 6 or executable.constant_bytes < 4 * stored.size
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_quantising_rounds_ties_to_even_and_saturates(each_target, dtype):
+    special = [np.nan, np.inf, -np.inf, 3e9, -3e9, 7e4, -7e4, -0.0]
+    x = np.random.default_rng(0).permutation(np.float32([*np.arange(-300, 300, 0.25), *special * 16]))
+    graph = ops.graph(y=ops.quantize_linear(ops.input("x", "f32", x.shape), np.float32(1), dtype(0)))
+    expected = np.nan_to_num(x.round()).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    assert_close(each_target.compile(graph).run({"x": x})["y"], expected)
 
 
 def test_dynamic_quantisation(client, random):

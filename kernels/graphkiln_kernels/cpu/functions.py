@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..ir.scalars import F32, F64, S32, S64, Operation
+from ..ir.scalars import F32, F64, S8, S16, S32, S64, U8, DType, Operation
 from . import features, vectors
 from .control import Variable, loop, stack, when
 from .values import Operand, Value, at_least, at_most, call, constant, fma, intrinsic, llvm_type, select, shuffle, unify
@@ -85,7 +85,7 @@ def _exp_by_table(x: Value) -> Value:
 
     def scale(value: Value, power: Value) -> Value:
         """By two to the floor of `power`. An infinite power gives infinity even from NaN, so `x` needs no ceiling."""
-        return _instruction("mask.scalef.ps.512", value, power, value, constant(-1, np.dtype("i2")), constant(4, S32))
+        return _instruction("mask.scalef.ps.512", value, power, value, constant(-1, S16), constant(4, S32))
 
     fraction = vectors.in_registers(look_up, _TABLE_LANES, shifted.reinterpret(S32))
     # The slope is raised to stand in for the cubic term.
@@ -96,6 +96,27 @@ def _exp_by_table(x: Value) -> Value:
 def _instruction(name: str, first: Value, *others: Value) -> Value:
     raw = call(f"llvm.x86.avx512.{name}", first.raw.type, first.raw, *(other.raw for other in others))
     return Value(raw, first.dtype, first.lanes)
+
+
+def nearest_integer(x: Value, dtype: DType) -> Value:
+    """Rounded, and held in range. AVX-512 has saturating packs that make bytes of four registers in a few steps."""
+    if x.dtype != F32 or dtype not in (U8, S8) or x.lanes != 4 * _TABLE_LANES or not features.has("avx512bw"):
+        return intrinsic("roundeven", x).to(dtype)
+
+    def instruction(name: str, result: DType, *operands: Value) -> Value:
+        lanes = _TABLE_LANES * F32.itemsize // result.itemsize
+        return Value(
+            call(f"llvm.x86.avx512.{name}.512", llvm_type(result, lanes), *(v.raw for v in operands)), result, lanes
+        )
+
+    # What is out of range, or NaN, converts to the lowest integer.
+    held = at_most(x if dtype == U8 else select(x.equals(x), x, 0), 255)
+    unmasked = constant(0, S32).spread(_TABLE_LANES), constant(-1, S16), constant(4, S32)
+    words = [instruction("mask.cvtps2dq", S32, part, *unmasked) for part in vectors.split(held, _TABLE_LANES)]
+    halves = (instruction("packssdw", S16, *words[first : first + 2]) for first in (0, 2))
+    packed = instruction("packuswb" if dtype == U8 else "packsswb", dtype, *halves)
+    # Each quarter of the register then has four bytes from each of the four.
+    return shuffle(packed, packed, [lane // 4 % 4 * 16 + lane // 16 * 4 + lane % 4 for lane in range(x.lanes)])
 
 
 def log(x: Value) -> Value:

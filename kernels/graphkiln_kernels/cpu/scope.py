@@ -203,6 +203,8 @@ class Scope:
                 return self.size(scalar.size)
             case Load():
                 return self.read(self.buffers[scalar.tensor], access.offset(scalar))
+            case Apply(Operation.CAST, dtype, (Apply(Operation.ROUND, _, (operand,)),)):
+                return functions.nearest_integer(self.evaluate(operand), dtype)
             case Apply(Operation.CAST, dtype, (operand,)):
                 return self.evaluate(operand).to(dtype)
             case Apply():
