@@ -45,7 +45,7 @@ class Costs:
 
 
 PLAIN = Costs(0.5, column_vector=2)
-CROSSED = Costs(0.385, row=80, run=10, row_vector=16, sum_vector=3)
+CROSSED = Costs(0.385, row=80, run=10, row_vector=11, sum_vector=9)
 SCALED = Costs(0.27, row=40, run=10, row_vector=6, sum_vector=2, column_vector=7)
 # Without an instruction that also adds, a third of the gain goes to the additions.
 SCALED_IN_TWO_STEPS = dataclasses.replace(SCALED, products=0.35)
