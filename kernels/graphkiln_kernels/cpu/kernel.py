@@ -37,7 +37,7 @@ class Kernel:
     given_sizes: list[Size] = field(default_factory=list)
 
     def given(self, size: Size) -> Size:
-        """A name for a size that the runtime works out, once for all units. Only such a one may use `TEAM_SIZE`."""
+        """A name for a size that the runtime works out, once for all units. That is how a kernel learns `TEAM_SIZE`."""
         if isinstance(size, int):
             return size
         self.scope.known[name := Symbol(f"given {len(self.given_sizes)}")] = self.argument(len(self.given_sizes))

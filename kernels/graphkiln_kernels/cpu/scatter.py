@@ -24,6 +24,7 @@ REGISTERS = 4
 def emit_scatter(tensor: Scatter, kernel: Kernel) -> Size:
     axis, extent = tensor.axis, tensor.shape[tensor.axis]
     row_count, slice_size = sizes.product(tensor.shape[:axis]), sizes.product(tensor.shape[axis + 1 :])
+    kernel.scope.known[TEAM_SIZE] = kernel.scope.size(kernel.given(TEAM_SIZE))
     # Every part of a row looks at all of that row's targets, so a row is cut only to give each thread some.
     shared = sizes.ceiling(extent, sizes.ceiling(TEAM_SIZE, sizes.maximum(row_count, 1)))
     span = sizes.maximum(shared, sizes.divide(UNIT_ELEMENTS, sizes.maximum(slice_size, 1)) + 1)
