@@ -111,6 +111,19 @@ def test_winograd_takes_long_and_strided_windows(each_target, random, image, ker
     assert templates(builder)[-1] == "winograd"
 
 
+@pytest.mark.parametrize("each_target", ["avx2"], indirect=True)
+@pytest.mark.parametrize(
+    ("image", "kernel", "strides"), [([4001], [61], [1]), ([4000], [63], [2]), ([65, 65], [11, 11], [1, 1])]
+)
+def test_a_long_window_may_have_one_channel(each_target, random, image, kernel, strides):
+    x, weights, zeros, ones = random(1, 1, *image), random(1024, 1, *kernel), [0] * len(image), [1] * len(image)
+    builder = Builder()
+    window = {"strides": strides, "pads_begin": zeros, "pads_end": zeros, "dilations": ones}
+    builder.op("Convolution", np.moveaxis(x, 1, -1).copy(), builder.constant(weights), weights_format="OIX", **window)
+    expected = np.moveaxis(convolve(x, weights, strides, ones, zeros, zeros), 1, -1)
+    assert_close(builder.run(each_target), expected, terms=weights[0].size)
+
+
 def attention(random, depth, value_depth):
     builder = Builder()
     q = builder.input(random(), ["batch", 3, "queries", depth])

@@ -259,6 +259,17 @@ def test_a_variable_operand_may_be_gathered(client, random):
     assert_agrees_with_peer(client, onnx_model(text), feed, terms=9)
 
 
+@CROSSING
+@pytest.mark.parametrize(("others", "picking", "term"), [(1e-35, 1e10, 1), (1e-35, 1, 1e-9), (1, 1, 1e-27)])
+def test_a_plain_panel_among_crossed_ones_keeps_the_range_of_f32(each_target, random, others, picking, term):
+    x, weights = random(12, 600), random(600, 512)
+    weights[5] *= others
+    weights[:, :64] = np.eye(600, 64) * picking
+    x[:, 5], x[1, 100] = term, 1e14
+    expected = x.astype(np.float64) @ weights
+    assert_close(multiplier(each_target, weights)(x)[:, 5], expected[:, 5])
+
+
 @on("zen5", "avx2", "sse", "neon")
 @pytest.mark.parametrize("narrow", [BF16, np.float16])
 def test_weights_that_were_widened_give_the_bits_of_any_others(each_target, random, narrow):

@@ -129,14 +129,16 @@ def _level_depth(module: Any, name: str, target: Target, panel_width: str) -> No
 
         suited = Variable(constant(0))
         with loop(panels) as panel:
-            factors = _inverse(_column_scales(lambda k: row(panel, k) * _inverse(levels[k]), depth, width))
-            negligible = Variable(constant(0, S32).spread(width))
+            scales = _column_scales(lambda k: row(panel, k) * _inverse(levels[k]), depth, width)
+            factors, negligible = _inverse(scales), Variable(constant(0, S32).spread(width))
             with loop(depth) as k:
                 size = intrinsic("fabs", row(panel, k) * _inverse(levels[k]) * factors)
                 negligible.value += (~((size > 1 / NEGLIGIBLE) & (size < NEGLIGIBLE))).to(S32)
             too_many = negligible.value > (depth // NEGLIGIBLE_SHARE + 1).to(S32)
             suits = ~(too_many & first_lanes(columns - panel * width, width)).any()
-            levels[depth + 1 + panel], suited.value = suits.to(F32), suited.value + suits.to(S64)
+            levels[depth + 1 + panel] = suits.to(F32)
+            # A plain panel is levelled with the rest. So one that would leave the range of f32 outvotes them all.
+            suited.value += select((scales > ROW_RANGE).any(), -panels, suits.to(S64))
         levels[depth] = 1
         with when(suited.value * 2 <= panels), loop(depth + 1 + panels) as k:
             levels[k] = (k < depth).to(F32)
@@ -172,7 +174,7 @@ def _level_panel(module: Any, name: str, target: Target, panel_width: str, heade
 class CrossedRows(Converted):
     """After its steps, a row's copy has its own sum, its scale and its number.
 
-    The scale is negated if the row must be summed plainly. Such rows go to the end of the table, to share tiles.
+    The scale is -1 if the row must be summed plainly. Such rows go to the end of the table, to share tiles.
     """
 
     grain = THIRDS
@@ -257,7 +259,8 @@ def _level_row(module: Any, name: str, target: Target) -> None:
         all_squares = across_lanes(Operation.ADD, [lane_squares])
         mean_square = all_squares / length.to(F32)
         is_zero = (across_lanes(Operation.OR, [bits.value]) & EXPONENT_BITS).equals(0)
-        fits = (mean_square > 1 / ROW_RANGE) & (mean_square < ROW_RANGE) & levelled
+        in_range = (mean_square > 1 / ROW_RANGE) & (mean_square < ROW_RANGE)
+        fits = levelled & in_range & ~_is_lopsided(lane_squares, all_squares)
         scale = _power_of_two(intrinsic("sqrt", mean_square))
         factor = select(fits, _inverse(scale), 1)
 
@@ -271,8 +274,7 @@ def _level_row(module: Any, name: str, target: Target) -> None:
         each_vector(write)
         after = Pointer.at(copy, F32) + steps * THIRDS
         after[0] = across_lanes(Operation.ADD, [own_sum.value]) * factor * factor
-        signed_scale = select(_is_lopsided(lane_squares, all_squares), -scale, scale)
-        after[1] = select(fits, signed_scale, select(is_zero & levelled, constant(0, F32), -1))
+        after[1] = select(fits, scale, select(is_zero & levelled, constant(0, F32), -1))
 
 
 def _is_lopsided(lane_squares: Value, all_squares: Value) -> Value:

@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -409,9 +409,9 @@ def evaluate(size: Size, values: dict[Symbolic, int]) -> int:
     return value
 
 
-def estimate(size: Size, guess: Callable[[Symbol], int] = lambda _: 1) -> int:
-    """A typical value, for choices that affect speed alone."""
-    return evaluate(size, {symbol: guess(symbol) for symbol in variables_in(size) if isinstance(symbol, Symbol)})
+def estimate(size: Size) -> int:
+    """With each symbol as one, so it is exact for a size that has none."""
+    return evaluate(size, {symbol: 1 for symbol in variables_in(size) if isinstance(symbol, Symbol)})
 
 
 def stride(size: Size, index: Index) -> Size | None:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkiln_kernels.cpu.dots import Dot, widest_tile
-from graphkiln_kernels.cpu.products import plain_columns
+from graphkiln_kernels.cpu.products import Rows, plain_columns
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.cpu.toom_cook import FILTERS, Filter
 from graphkiln_kernels.cpu.winograd import FEW_PANELS, Winograd, is_crowded
@@ -54,19 +54,25 @@ class Patching(NamedTuple):
     speed: float  # As a multiple of the direct sum's, in plain f32.
 
 
+DIRECT = Patching({}, 1)
+
+
 def best_patching(product: Contraction, target: Target, *, fixed: bool) -> Patching:
     if product.left.dtype != F32 or any(load.dtype.itemsize < F32.itemsize for load in scalars.loads(product.right)):
-        return Patching({}, 1)
+        return DIRECT
     axes = {axis.row: axis for tap in product.depth[:-1] if (axis := _axis_of(product, tap))}
     if not (sliding := list(axes.values())[-MOST_AXES:]):
-        return Patching({}, 1)
+        return DIRECT
     choices = (
         {axis: chosen for axis, chosen in zip(sliding, filters, strict=True) if chosen}
         for filters in itertools.product([None, *FILTERS], repeat=len(sliding))
     )
     cycles = functools.partial(_cycles, product, target, fixed)
     best = min(choices, key=cycles)
-    return Patching(best, cycles({}) / cycles(best) / (LEAST_GAIN if best else 1))
+    # Patches are read as runs of channels. With one channel, the run was the window itself, which is now cut up.
+    if not best or not Rows.of(as_winograd(product, best, target)):
+        return DIRECT
+    return Patching(best, cycles({}) / cycles(best) / LEAST_GAIN)
 
 
 def _axis_of(product: Contraction, tap: Index) -> Axis | None:
