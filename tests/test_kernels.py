@@ -67,8 +67,13 @@ def residual_convolution(x, weights, residual, pad):
 
 @pytest.mark.parametrize(
     ("shape", "outputs", "groups", "pad"),
-    [((2, 21, 18, 37), 70, 1, 1), ((1, 7, 6, 130), 131, 1, 1), ((1, 30, 27, 96), 80, 2, 0)],
-    ids=["large patches", "small patches", "grouped"],
+    [
+        ((2, 21, 18, 37), 70, 1, 1),
+        ((25, 2, 2, 130), 131, 1, 1),
+        ((8, 2, 5, 130), 131, 1, 1),
+        ((1, 30, 27, 96), 80, 2, 0),
+    ],
+    ids=["large patches", "small patches", "ragged small patches", "grouped"],
 )
 @pytest.mark.cpu_only
 def test_winograd(each_target, random, shape, outputs, groups, pad):
