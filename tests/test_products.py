@@ -1,5 +1,6 @@
 """Each way to multiply, on the instruction sets that differ in it, against NumPy in f64."""
 
+import ctypes
 import re
 
 import ml_dtypes
@@ -10,7 +11,7 @@ import random_kernels
 from graphkiln import ops
 from graphkiln_kernels.cpu import native
 from graphkiln_kernels.cpu.dots import Dot
-from graphkiln_kernels.cpu.target import TARGETS
+from graphkiln_kernels.cpu.target import TARGETS, runnable_targets
 from support import Builder, assert_agrees_with_peer, assert_close, convolve, onnx_model, softmax
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
@@ -283,6 +284,17 @@ def test_weights_that_were_widened_give_the_bits_of_any_others(each_target, rand
         np.testing.assert_array_equal(halved(rows)[:, 1:-1], whole(rows)[:, 1:-1])
     for run, matrix in ((halved, weights), (whole, spoilt)):
         assert_close(run(x)[6:20], x[6:20].astype(np.float64) @ matrix, terms=700)
+
+
+@pytest.mark.parametrize(("stored", "form"), [(np.float32, 0), (BF16, 1), (np.float16, 2)])
+def test_a_panel_is_packed_in_the_narrowest_exact_type(random, stored, form):
+    """No result shows this, so the routine is called by itself. Columns past the last have no say."""
+    plain, packed, name = random(40, 16), np.zeros((41, 16), np.float32), "routine.halving._copy_panel.16"
+    plain[:, :13] = expected = plain[:, :13].astype(stored)
+    library = native.Library([native.object_code(name, next(iter(runnable_targets().values())))], [name])
+    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(library[name])(0, packed.ctypes.data, plain.ctypes.data, 40, 13)
+    assert packed.view(np.int32)[0, 0] == form
+    np.testing.assert_array_equal(packed[1:].view(stored).reshape(-1, 16)[:40, :13], expected)
 
 
 @on("zen5", "avx2")
