@@ -21,10 +21,7 @@ from .values import Value, at_least, at_most, select
 
 # The fewest and the most rows in a block. The fewest still pay for fetching a panel from memory.
 BLOCK_ROWS = (144, 384)
-# A slice's depth, over all of its panels, for each tile that will use it. With few rows, short slices keep memory busy.
-DEPTH_PER_TILE = 40
 MOST_PANELS = 16
-SHALLOWEST_SLICE = 4
 UNITS_FOR_A_THREAD = 2
 
 
@@ -47,10 +44,7 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
 
     block_sums = kernel.scratch(feed.dot.sums, tallest * width * most_panels)
     taps, channels, side_by_side = scope.size(feed.taps), scope.size(feed.words), Index(panel_count)
-    deepest = at_most(
-        at_least(share.tile_count * DEPTH_PER_TILE // scope.size(panel_count), SHALLOWEST_SLICE),
-        scope.size(sizes.divide(slices.deepest, panel_count)),
-    )
+    deepest = slices.depth_for(share.tile_count, scope.size(panel_count))
     with depth_slices(taps, channels, deepest, feed.grain) as (some_taps, run):
         done, depth = some_taps.first * channels + run.first, some_taps.length * run.length
         is_last = (done + depth).equals(taps * channels)
@@ -71,7 +65,7 @@ def emit_contraction(tensor: Contraction, kernel: Kernel) -> Size:
                 depth=run.length,
                 sums=sums,
                 sums_step=width,
-                accumulate=done,
+                accumulate=-done if slices.are_fixed else done,
                 **share.streaming(slices.stream(inner, panel), depth, tile),
             )
             feed.multiply(inner, call, tile.length, panel)

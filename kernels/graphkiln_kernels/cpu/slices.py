@@ -18,8 +18,10 @@ from .maps import Nest
 from .products import Panel, Stream, panel_width, right_in_words, with_whole_words
 from .scope import Scope
 from .target import CACHE_LINE
-from .values import Pointer, Value, constant, select
+from .values import Pointer, Value, at_least, at_most, constant, select
 
+# A slice's depth, over all of its panels, for each tile that will use it. With few rows, short slices keep memory busy.
+DEPTH_PER_TILE, SHALLOWEST_SLICE = 40, 4
 # Where each row of the result is on a page of its own, shallow panels go side by side up to this depth in all.
 SHALLOW_WORDS, PAGE_WORDS = 256, 1024
 # A variable is read in long runs too, as far as the sums of a block take at most this part of the cache.
@@ -49,6 +51,9 @@ class Slices:
     kernel: Kernel
     words: Size
 
+    # Slices that are the same for any number of rows may each be summed apart, which rounds less than one long sum.
+    are_fixed = False
+
     def __post_init__(self) -> None:
         self.width = panel_width(self.product, self.kernel.target)
         self.deepest = self.kernel.target.level2_bytes // 2 // (self.width * WORD_BYTES)
@@ -58,6 +63,11 @@ class Slices:
         if sizes.is_nonnegative(PAGE_WORDS - self.product.column.extent):
             return 1
         return sizes.maximum(sizes.divide(SHALLOW_WORDS, sizes.maximum(self.words, 1)), 1)
+
+    def depth_for(self, tiles: Value, panels: Value) -> Value:
+        if self.are_fixed:
+            return constant(self.deepest)
+        return at_most(at_least(tiles * DEPTH_PER_TILE // panels, SHALLOWEST_SLICE), constant(self.deepest) // panels)
 
     def load(self, scope: Scope, cut: Cut) -> None:
         """Make this the slice that the other methods speak of."""
@@ -77,6 +87,8 @@ class Slices:
 
 class Halved(Slices):
     """Of panels that may hold their words in half the bytes."""
+
+    are_fixed = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -43,7 +43,7 @@ class Tile:
     right_step: Operand  # Only plain f32 may be other than packed.
     sums: Pointer
     sums_step: Operand
-    accumulate: Operand = 0
+    accumulate: Operand = 0  # If positive, the sums go on from where they are. If negative, new ones are added to them.
     # Memory to fetch meanwhile, and the bytes of it to cover in each step of the depth.
     ahead: Pointer
     ahead_step: Operand = 0
@@ -102,6 +102,10 @@ class _Registers:
                 self._steps(self._crossed_step, CROSSED_STEP_WORDS, 1, self._sources(tap), self.depth)
             else:
                 self._plain_steps(self._sources(tap), self.depth)
+        if self.word == F32:
+            with when(self.accumulate < 0):
+                for place, total in self.totals.items():
+                    total.value += self.cells[place].load(self.target.lanes)
         for place, total in self.totals.items():
             self.cells[place].store(total.value)
 
