@@ -17,7 +17,7 @@ from .products import Epilogue, Panel, Rows, Share, depth_slices, dot_of, join_r
 from .scope import Scope
 from .slices import Cut, slices_for
 from .tiles import Tile
-from .values import Value, at_least, at_most, select
+from .values import Value, select
 
 # The fewest and the most rows in a block. The fewest still pay for fetching a panel from memory.
 BLOCK_ROWS = (144, 384)

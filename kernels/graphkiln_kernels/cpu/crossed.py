@@ -20,7 +20,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import access, scalars, sizes
-from ..ir.scalars import BOOLEAN, F32, S32, S64, Load, Operation
+from ..ir.scalars import BOOLEAN, F32, F64, S32, S64, Load, Operation
 from ..ir.sizes import Size
 from ..ir.tensors import Contraction
 from . import halving
@@ -158,14 +158,15 @@ def _level_panel(module: Any, name: str, target: Target, panel_width: str, heade
 
         suits = levels[depth + 1 + panel % panels] > 0
         scales = select(suits, _column_scales(row, depth, width), 1)
-        own_sums, factors = Variable(constant(0, F32).spread(width)), _inverse(scales)
+        # In f64, as its error would be the same in every row.
+        own_sums, factors = Variable(constant(0, F64).spread(width)), _inverse(scales)
         with loop(steps) as step:
             places = [step + steps * third for third in range(THIRDS)]
             terms = [select(k < depth, row(select(k < depth, k, 0)) * factors, 0) for k in places]
-            own_sums.value = fma(terms[0], terms[1], own_sums.value)
+            own_sums.value = fma(terms[0].to(F64), terms[1].to(F64), own_sums.value)
             for third, term in enumerate(terms):
                 (copy + (step * THIRDS + third) * width).store(term)
-        for place, vector in enumerate((own_sums.value, scales)):
+        for place, vector in enumerate((own_sums.value.to(F32), scales)):
             (copy + (steps * THIRDS + place) * width).store(vector)
         if header:
             halving.halve(copy, steps * THIRDS, width, columns - panel % panels * width)
