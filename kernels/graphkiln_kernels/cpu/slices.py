@@ -25,7 +25,7 @@ DEPTH_PER_TILE, SHALLOWEST_SLICE = 40, 4
 # Where each row of the result is on a page of its own, shallow panels go side by side up to this depth in all.
 SHALLOW_WORDS, PAGE_WORDS = 256, 1024
 # A variable is read in long runs too, as far as the sums of a block take at most this part of the cache.
-SUMS_SHARE = 8
+SUMS_SHARE = 16
 # For so few tiles, packing costs more than it saves.
 FEW_TILES = 6
 # Such a slice stays in the first cache, widened or not.
