@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -35,6 +36,7 @@ def evaluate(scope: Scope, reduce: Reduce) -> Value:
     reduce = access.coalesced(reduce)
     if not scope.varies(reduce) and (along := contiguous_index(reduce, scope.register_lanes)):
         return _in_lanes(scope, reduce, along, _count(scope, reduce, along), None)
+    _prefetch_lines(scope, reduce)
     total = scope.variable(reduce, _nothing(scope, reduce))
     with _loops(scope, reduce, reduce.indices) as step:
         _prefetch_column(step, reduce)
@@ -99,6 +101,24 @@ def _prefetch_column(scope: Scope, reduce: Reduce) -> None:
             if scope.is_uniform(ahead):
                 for column in range(0, scope.lanes, CACHE_LINE // size):
                     (scope.buffers[load.tensor] + scope.size(ahead) + lane.first + column).prefetch()
+
+
+def _prefetch_lines(scope: Scope, reduce: Reduce) -> None:
+    """A window that slides along the lines of an image reads them in an order that the hardware does not follow."""
+    if scope.lane is None or len(reduce.indices) < 2:
+        return
+    *_, down, along = reduce.indices
+    for load in scalars.loads(reduce):
+        step, line = access.stride(load, scope.lane.index), access.stride(load, down)
+        if not isinstance(step, int) or not 0 < step <= vectors.LONGEST_STEP or access.stride(load, along) != 1:
+            continue
+        corner = sizes.substitute(access.offset(load), dict.fromkeys([*reduce.indices, scope.lane.index], 0))
+        if line and not sizes.indices_in(line) and load.free <= reduce.body.free and scope.is_uniform(corner):
+            size = load.dtype.itemsize
+            start = scope.buffers[load.tensor] + scope.lane.first * step + BYTES_AHEAD // size
+            # A window that skips columns mostly skips as many lines.
+            for row, column in itertools.product(range(step), range(0, scope.lanes * step, CACHE_LINE // size)):
+                (start + scope.size(corner + row * line + column)).prefetch()
 
 
 def _accumulate(scope: Scope, reduce: Reduce, total: Value, kept: Load | None = None) -> Value:

@@ -17,7 +17,7 @@ from ..ir.scalars import F32, S64
 from ..ir.sizes import Index, Size
 from ..ir.tensors import Contraction
 from .control import Piece, call_named, loop, pieces, stack, when
-from .dots import WORD_BYTES, Dot
+from .dots import WORD_BYTES, Dot, widest_tile
 from .kernel import Kernel
 from .products import Epilogue, Panel, Rows, Share, Stream, depth_slices, padding_run, panel_width, tile_height
 from .scope import Scope
@@ -56,8 +56,7 @@ def emit_winograd(tensor: Winograd, kernel: Kernel) -> Size:
     patch_indices = [*(row for row in tensor.rows if row not in tensor.spatial), *grid]
     words, width = rows.tap_count * rows.channels, panel_width(tensor, target)
     panels = sizes.ceiling(tensor.column.extent, width)
-    # Transformed patches that would leave the cache are made a slice at a time, unless many panels share them.
-    is_sliced = is_crowded(points, typical(words), target) and typical(panels) <= FEW_PANELS
+    is_sliced = goes_in_slices(points, typical(words), typical(panels), target)
     deepest = _cached_words(points, target) if is_sliced else words
     cached = sizes.divide(target.level2_bytes // 2, points * (deepest + width) * F32.itemsize)
     tallest = sizes.minimum(sizes.maximum(cached, BLOCK_PATCHES[0]), BLOCK_PATCHES[1])
@@ -107,6 +106,12 @@ def _cached_words(points: int, target: Target) -> int:
 def is_crowded(points: int, words: int, target: Target) -> bool:
     """Whether a block of transformed patches is too large for the cache."""
     return words > 1.5 * _cached_words(points, target)
+
+
+def goes_in_slices(points: int, words: int, panels: int, target: Target) -> bool:
+    """Each panel then transforms the patches again. Many do better to share them, if one point's weights fit."""
+    is_deep = words * widest_tile(target) * target.lanes * WORD_BYTES > target.level2_bytes // 2
+    return is_crowded(points, words, target) and (panels <= FEW_PANELS or is_deep)
 
 
 def _start_patch(

@@ -19,7 +19,7 @@ from graphkiln_kernels.cpu.dots import Dot, widest_tile
 from graphkiln_kernels.cpu.products import Rows, plain_columns
 from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.cpu.toom_cook import FILTERS, Filter
-from graphkiln_kernels.cpu.winograd import FEW_PANELS, Winograd, is_crowded
+from graphkiln_kernels.cpu.winograd import Winograd, goes_in_slices, is_crowded
 from graphkiln_kernels.ir import scalars, sizes
 from graphkiln_kernels.ir.scalars import F32, Inside, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Size
@@ -34,6 +34,8 @@ TYPICAL_IMAGES = 2
 BYTES_PER_CYCLE = 6
 # In cycles, for each point: to find a run of channels, to transform a vector, and to do that for variable weights.
 RUN_CYCLES, TRANSFORM_CYCLES, WEIGHT_CYCLES = 4, 6, 16
+# How much longer patches take to transform if they leave the cache.
+THROUGH_MEMORY = 3
 # It takes more memory and rounds more, so it must be this much quicker.
 LEAST_GAIN = 1.05
 
@@ -111,8 +113,10 @@ def _cycles(product: Contraction, target: Target, fixed: bool, filters: dict[Axi
         return cycles + (0 if fixed else weight_vectors * PLAIN.column_vector)
     panels = math.ceil(vectors / widest_tile(target))
     starts = runs * (RUN_CYCLES + math.ceil(channels / target.lanes) * TRANSFORM_CYCLES)
-    if is_crowded(points, runs * channels, target):
-        starts *= min(panels, FEW_PANELS + 1)  # For each panel again, or else by way of memory.
+    if goes_in_slices(points, runs * channels, panels, target):
+        starts *= panels
+    elif is_crowded(points, runs * channels, target):
+        starts *= THROUGH_MEMORY
     transforms = starts + vectors * TRANSFORM_CYCLES
     return cycles + patches * points * transforms + (0 if fixed else weight_vectors * WEIGHT_CYCLES)
 
