@@ -87,7 +87,7 @@ def _group_count(tensor: Contraction, blocks: Size, panels: Size, most_panels: S
 def _tallest_block(tensor: Contraction, row_count: Size, cache_bytes: int) -> Size:
     # Neighbouring rows of a convolution share their taps, unless they are copied.
     in_place = InPlace.suits(tensor) and Rows.of(tensor)
-    length = in_place.channels if in_place else sizes.product(index.extent for index in tensor.depth)
+    length = in_place.channels if in_place else tensor.term_count
     cached = sizes.divide(cache_bytes // 3 // dot_of(tensor).left.itemsize, sizes.maximum(length, 1))
     tallest = sizes.minimum(sizes.maximum(cached, BLOCK_ROWS[0]), BLOCK_ROWS[1])
     return sizes.minimum(tallest, sizes.maximum(row_count, 1))

@@ -69,7 +69,7 @@ def as_crossed(product: Contraction, plain: Load) -> Contraction:
     a zero, and then the same for each panel.
     """
     batch, width = [index.extent for index in product.batch], width_of(plain)
-    depth, at = sizes.product(index.extent for index in product.depth), plain.position[: len(batch)]
+    depth, at = product.term_count, plain.position[: len(batch)]
     numbers = (depth, product.column.extent)
     shape = (*batch, depth + 1 + sizes.ceiling(product.column.extent, width))
     levels = Delegated.of(_level_depth(width), [plain.tensor], numbers, sizes.product(batch), shape)

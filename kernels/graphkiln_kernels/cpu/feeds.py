@@ -93,7 +93,7 @@ class Copied(Feed):
     """For rows that must be computed, or that end in the middle of a word."""
 
     def _prepare(self) -> tuple[Size, Size]:
-        self.length = sizes.product(index.extent for index in self.product.depth)
+        self.length = self.product.term_count
         self._left = scalars.substitute(self.product.left, self.row_values)
         words = self.words_for(self.length)
         # An odd number of lines apart, a tile's rows fall into different cache sets. That leaves a line spare.

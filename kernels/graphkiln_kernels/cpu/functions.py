@@ -81,11 +81,11 @@ def _exp_by_table(x: Value) -> Value:
     low, high = vectors.split(vectors.of([2 ** (step / steps) for step in range(steps)], F32), _TABLE_LANES)
 
     def look_up(step: Value) -> Value:
-        return _instruction("vpermi2var.ps.512", low, step, high)
+        return _instruction("vpermi2var.ps", F32, low, step, high)
 
     def scale(value: Value, power: Value) -> Value:
         """By two to the floor of `power`. An infinite power gives infinity even from NaN, so `x` needs no ceiling."""
-        return _instruction("mask.scalef.ps.512", value, power, value, constant(-1, S16), constant(4, S32))
+        return _instruction("mask.scalef.ps", F32, value, power, value, constant(-1, S16), constant(4, S32))
 
     fraction = vectors.in_registers(look_up, _TABLE_LANES, shifted.reinterpret(S32))
     # The slope is raised to stand in for the cubic term.
@@ -93,9 +93,11 @@ def _exp_by_table(x: Value) -> Value:
     return vectors.in_registers(scale, _TABLE_LANES, product, n)
 
 
-def _instruction(name: str, first: Value, *others: Value) -> Value:
-    raw = call(f"llvm.x86.avx512.{name}", first.raw.type, first.raw, *(other.raw for other in others))
-    return Value(raw, first.dtype, first.lanes)
+def _instruction(name: str, result: DType, *operands: Value) -> Value:
+    """One of AVX-512's, which fills a register."""
+    lanes = _TABLE_LANES * F32.itemsize // result.itemsize
+    raw = call(f"llvm.x86.avx512.{name}.512", llvm_type(result, lanes), *(operand.raw for operand in operands))
+    return Value(raw, result, lanes)
 
 
 def nearest_integer(x: Value, dtype: DType) -> Value:
@@ -103,18 +105,12 @@ def nearest_integer(x: Value, dtype: DType) -> Value:
     if x.dtype != F32 or dtype not in (U8, S8) or x.lanes != 4 * _TABLE_LANES or not features.has("avx512bw"):
         return intrinsic("roundeven", x).to(dtype)
 
-    def instruction(name: str, result: DType, *operands: Value) -> Value:
-        lanes = _TABLE_LANES * F32.itemsize // result.itemsize
-        return Value(
-            call(f"llvm.x86.avx512.{name}.512", llvm_type(result, lanes), *(v.raw for v in operands)), result, lanes
-        )
-
     # What is out of range, or NaN, converts to the lowest integer.
     held = at_most(x if dtype == U8 else select(x.equals(x), x, 0), 255)
     unmasked = constant(0, S32).spread(_TABLE_LANES), constant(-1, S16), constant(4, S32)
-    words = [instruction("mask.cvtps2dq", S32, part, *unmasked) for part in vectors.split(held, _TABLE_LANES)]
-    halves = (instruction("packssdw", S16, *words[first : first + 2]) for first in (0, 2))
-    packed = instruction("packuswb" if dtype == U8 else "packsswb", dtype, *halves)
+    words = [_instruction("mask.cvtps2dq", S32, part, *unmasked) for part in vectors.split(held, _TABLE_LANES)]
+    halves = (_instruction("packssdw", S16, *words[first : first + 2]) for first in (0, 2))
+    packed = _instruction("packuswb" if dtype == U8 else "packsswb", dtype, *halves)
     # Each quarter of the register then has four bytes from each of the four.
     return shuffle(packed, packed, [lane // 4 % 4 * 16 + lane // 16 * 4 + lane % 4 for lane in range(x.lanes)])
 

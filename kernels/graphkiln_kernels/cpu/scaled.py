@@ -104,9 +104,7 @@ def _norm(x: Value, lanes: int) -> Value:
 
 
 def scaled_columns(product: Contraction, plain: Load) -> Load:
-    return converted_columns(
-        plain, words_for(sizes.product(index.extent for index in product.depth)), scale_panel(width_of(plain))
-    )
+    return converted_columns(plain, words_for(product.term_count), scale_panel(width_of(plain)))
 
 
 @Routine

@@ -239,6 +239,11 @@ class Contraction(Computed):
         return tuple(index for index in self.indices[:-1] if index not in self.right.free)
 
     @property
+    def term_count(self) -> Size:
+        """In each sum."""
+        return sizes.product(index.extent for index in self.depth)
+
+    @property
     def bound_indices(self) -> tuple[Index, ...]:
         """Those that the operands may use."""
         return (*self.indices, *self.depth)

@@ -24,6 +24,10 @@ def typical_steps(indices: Sequence[Index]) -> int:
     return typical(sizes.product(index.extent for index in indices))
 
 
+def is_compressed(product: Contraction) -> bool:
+    return any(load.dtype.itemsize < F32.itemsize for load in scalars.loads(product.right))
+
+
 @dataclass(frozen=True)
 class Costs:
     """In cycles. A plain tile takes half of one for each vector of products."""

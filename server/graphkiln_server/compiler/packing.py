@@ -13,11 +13,11 @@ from graphkiln_kernels.cpu.target import Target
 from graphkiln_kernels.ir import access, scalars, sizes, tensors
 from graphkiln_kernels.ir.program import Program
 from graphkiln_kernels.ir.scalars import F32, S32, Load, Operation
-from graphkiln_kernels.ir.sizes import Index, Size
+from graphkiln_kernels.ir.sizes import Index
 from graphkiln_kernels.ir.tensors import Attention, Contraction, Layout, Tensor
 
 from .fold import constant_tensors, has_fixed_weights
-from .methods import Chooser
+from .methods import Chooser, is_compressed
 from .patches import as_winograd, best_patching
 from .rounds import round_counters
 from .simplify import copy_of
@@ -41,19 +41,15 @@ def pack_operands(program: Program, chooser: Chooser) -> Program:
             return as_winograd(tensor, patching.filters, target)
         if not fixed:
             return product if _packs_as_it_goes(product) else _packed(product, target)
-        if product.method is Dot.FLOAT and _is_compressed(product):
+        if product.method is Dot.FLOAT and is_compressed(product):
             return _with_compressed_weights(product, target)
-        if product.method is Dot.FLOAT and halving.is_worthwhile(depth := _depth(product), product.column.extent):
+        if product.method is Dot.FLOAT and halving.is_worthwhile(depth := product.term_count, product.column.extent):
             return dataclasses.replace(
                 product, right=halving.halved_columns(plain_columns(product, product.batch, target), depth)
             )
         return _packed(_with_shortcut(product) if product.method is Dot.BYTE and target.pair_dot else product, target)
 
     return program.rewritten(rule)
-
-
-def _depth(product: Contraction) -> Size:
-    return sizes.product(index.extent for index in product.depth)
 
 
 def _packed(product: Contraction, target: Target) -> Contraction:
@@ -68,10 +64,6 @@ def _packs_as_it_goes(product: Contraction) -> bool:
     depth = [index for index in product.depth if index.extent != 1]
     along_columns = all(access.stride(load, product.column) in (0, 1, 2) for load in scalars.loads(product.right))
     return product.method is not Dot.SCALED and (along_columns or len(depth) == 1)
-
-
-def _is_compressed(product: Contraction) -> bool:
-    return any(load.dtype.itemsize < F32.itemsize for load in scalars.loads(product.right))
 
 
 def _with_shortcut(product: Contraction) -> Contraction:

@@ -25,7 +25,7 @@ from graphkiln_kernels.ir.scalars import F32, Inside, Operation, Scalar
 from graphkiln_kernels.ir.sizes import Index, Size
 from graphkiln_kernels.ir.tensors import Constant, Contraction, map_over
 
-from .methods import PLAIN, typical_steps
+from .methods import PLAIN, is_compressed, typical_steps
 
 STRIDES, MOST_AXES = (1, 2), 2
 # A batch of unknown size may well be small, and then the weights' bytes count.
@@ -60,7 +60,7 @@ DIRECT = Patching({}, 1)
 
 
 def best_patching(product: Contraction, target: Target, *, fixed: bool) -> Patching:
-    if product.left.dtype != F32 or any(load.dtype.itemsize < F32.itemsize for load in scalars.loads(product.right)):
+    if product.left.dtype != F32 or is_compressed(product):
         return DIRECT
     axes = {axis.row: axis for tap in product.depth[:-1] if (axis := _axis_of(product, tap))}
     if not (sliding := list(axes.values())[-MOST_AXES:]):
@@ -124,7 +124,7 @@ def _cycles(product: Contraction, target: Target, fixed: bool, filters: dict[Axi
 def as_winograd(product: Contraction, filters: dict[Axis, Filter], target: Target) -> Winograd:
     """The same convolution, with its weights transformed and packed."""
     *runs, channel = (index for index in product.depth if all(index is not axis.tap for axis in filters))
-    direct_depth = sizes.product(index.extent for index in product.depth)
+    direct_depth = product.term_count
     left, right, reaches, steps = product.left, product.right, list[Index](), list[Index]()
     zero = scalars.literal(0, F32)
     padding = left.otherwise if isinstance(left, Inside) else zero
